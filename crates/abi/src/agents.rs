@@ -1,0 +1,57 @@
+//! The report of every agent on the machine: a [`ReportHeader`](crate::ReportHeader), then an
+//! [`AgentInfo`] for each.
+
+use crate::register::Registration;
+
+plain! {
+    pub struct AgentInfo {
+        /// The size of this structure.
+        pub size: u32,
+        pub state: AgentState,
+        /// The process that registered the agent.
+        pub process: u32,
+        /// Tells handles apart. It counts opens from 1.
+        pub handle: u32,
+        pub id: u64,
+        pub registration: Registration,
+        pub counters: Counters,
+    }
+
+    /// What an agent has done. A whole RMPP message counts once, and retries do not count.
+    pub struct Counters {
+        /// Messages handed to IBAL. A capture sees exactly these and `received`.
+        pub sent: u64,
+        /// Messages that IBAL delivered, the dropped ones included.
+        pub received: u64,
+        pub timed_out: u64,
+        /// Sends that yielded a failure record for any other cause.
+        pub failed: u64,
+        pub dropped_backlog_full: u64,
+        /// For lack of pool, or by the limit on it across all handles.
+        pub dropped_no_memory: u64,
+        /// Unsolicited MADs with another vendor's OUI.
+        pub dropped_other_oui: u64,
+        /// Messages above the size limit.
+        pub dropped_too_large: u64,
+        /// Responses to a send that had already ended.
+        pub dropped_late: u64,
+        /// This agent's records in the handle's backlog.
+        pub backlog: u32,
+        pub backlog_peak: u32,
+        /// Sends that have not ended.
+        pub outstanding: u32,
+        pub reserved: u32,
+    }
+}
+
+code! {
+    AgentState(u32) {
+        ACTIVE = 1,
+        /// Its adapter is asleep or stopped, and the agent will come back with it.
+        SUSPENDED = 2,
+        /// Its adapter came back, but IBAL refused the agent. Each send tries again.
+        LOST = 3,
+        /// Its adapter was removed.
+        REMOVED = 4,
+    }
+}
