@@ -1,0 +1,1 @@
+//! Empty: this package only brings the driver into the workspace.

@@ -1,0 +1,3 @@
+/* The DDK headers need only va_list. */
+#pragma once
+#include <vadefs.h>

@@ -1,0 +1,117 @@
+//! The system packages that each job needs, and their installation.
+
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::{
+    files,
+    process::{Run, find},
+};
+
+/// A Debian package, and a program or an absolute path that shows that it is installed.
+pub struct Package(pub &'static str, pub &'static str);
+
+/// What builds the driver.
+pub const DRIVER: &[Package] = &[
+    Package("clang", "clang"),
+    Package("lld", "lld-link"),
+    Package("llvm", "llvm-dlltool"),
+    Package(
+        "mingw-w64-x86-64-dev",
+        "/usr/x86_64-w64-mingw32/lib/libntoskrnl.a",
+    ),
+];
+
+/// A simulated subnet, and the stock software that manages it.
+pub const FABRIC: &[Package] = &[
+    Package("ibsim-utils", "ibsim"),
+    Package(
+        "libumad2sim0",
+        "/usr/lib/x86_64-linux-gnu/umad2sim/libumad2sim.so",
+    ),
+    Package("opensm", "opensm"),
+    Package("infiniband-diags", "ibnetdiscover"),
+];
+
+/// What builds and runs Windows programs.
+pub const WINE: &[Package] = &[
+    Package("wine", "wine"),
+    Package("wine64", "/usr/lib/wine/wine64"),
+];
+
+/// Installs what is missing of `groups`, and says so first.
+pub fn install(groups: &[&[Package]]) -> Result<()> {
+    let names = missing(groups);
+    if names.is_empty() {
+        return Ok(());
+    }
+    let list = names.join(" ");
+    if find("apt-get").is_none() {
+        bail!("install your system's equivalents of these Debian packages: {list}");
+    }
+    let is_root = Path::new("/proc/self").metadata()?.uid() == 0;
+    eprintln!("Installing with apt-get: {list}");
+    if !is_root && Command::new("sudo").arg("true").run().is_err() {
+        bail!("no right to install packages; have an administrator run: apt-get install {list}");
+    }
+    let apt_get = || {
+        let mut command = Command::new(if is_root { "env" } else { "sudo" });
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+        command.args(["-o", "DPkg::Lock::Timeout=300"]);
+        command
+    };
+    // One unreachable source fails the update, though the others may have all that is needed.
+    if let Err(error) = apt_get().arg("update").read() {
+        eprintln!("warning: {error:#}");
+    }
+    let install = ["install", "--yes", "--no-install-recommends"];
+    apt_get().args(install).args(names).read()?;
+    require(groups)
+}
+
+/// Fails, naming the packages, unless all of `groups` is installed.
+pub fn require(groups: &[&[Package]]) -> Result<()> {
+    let list = missing(groups).join(" ");
+    ensure!(
+        list.is_empty(),
+        "missing packages: {list}; `cargo xtask setup` installs them"
+    );
+    Ok(())
+}
+
+fn missing(groups: &[&[Package]]) -> Vec<&'static str> {
+    let packages = groups.iter().copied().flatten();
+    let absent = packages.filter(|Package(_, proof)| find(proof).is_none());
+    absent.map(|Package(name, _)| *name).collect()
+}
+
+/// Unpacks one conda-forge package under `folder`, the first time, and returns its prefix.
+pub fn conda(package: &str, folder: &Path) -> Result<PathBuf> {
+    let prefix = folder.join("prefix");
+    files::fill_once(folder, |_| {
+        eprintln!(
+            "Installing from conda-forge into {}: {package}",
+            folder.display()
+        );
+        Command::new("micromamba")
+            .args([
+                "create",
+                "--quiet",
+                "--yes",
+                "--no-deps",
+                "--channel",
+                "conda-forge",
+            ])
+            .arg("--prefix")
+            .arg(&prefix)
+            .arg(package)
+            .read()
+            .map(drop)
+    })?;
+    Ok(prefix)
+}

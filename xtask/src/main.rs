@@ -1,0 +1,45 @@
+//! The commands that build, test and show WinMad on Linux. Each installs what it needs.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use winmad_cross::{driver, setup};
+
+/// Builds, tests and shows WinMad on Linux. Each command installs what it needs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build winmad.sys and print its path
+    Image,
+    /// Run clippy on the driver, for its Windows target
+    ClippyDriver,
+    /// Install all that the other commands need
+    Setup,
+}
+
+impl Task {
+    fn perform(self) -> Result<()> {
+        ensure!(
+            cfg!(all(target_os = "linux", target_arch = "x86_64")),
+            "the simulator runs the driver's own machine code, so it needs Linux on an x86-64 \
+             processor; on Windows, build the driver with `cargo make`"
+        );
+        setup::install(&[setup::DRIVER])?;
+        match self {
+            Self::Image => driver::image_verbosely().map(|image| println!("{}", image.display())),
+            Self::ClippyDriver => driver::clippy(),
+            Self::Setup => setup::install(&[setup::FABRIC, setup::WINE]),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match Task::parse().perform() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
