@@ -79,6 +79,7 @@ impl Tree {
 
     fn build(&self, out: &Path, run: impl FnOnce(&mut Command) -> Result<()>) -> Result<PathBuf> {
         let mut inputs = kit::link_inputs()?;
+        inputs.push(kit::resources()?);
         for file in files::walk(&self.root.join("src"))? {
             if file.extension().is_some_and(|extension| extension == "c") {
                 inputs.push(kit::object(&file)?);

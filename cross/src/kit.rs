@@ -1,17 +1,15 @@
 //! What stands in for the WDK: the files in cross/kit, over mingw-w64's DDK headers.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::Result;
 
-use crate::{TARGET, files, process::Run, setup};
+use crate::{TARGET, files, imports, process::Run, setup, sysroot};
 
 const MINGW_INCLUDE: &str = "/usr/share/mingw-w64/include";
-const MINGW_KERNEL: &str = "/usr/x86_64-w64-mingw32/lib/libntoskrnl.a";
 
 /// Makes the linker's output a kernel image.
 pub(crate) const LINK_FLAGS: [&str; 6] = [
@@ -73,23 +71,12 @@ pub(crate) fn object(c_file: &Path) -> Result<PathBuf> {
     Ok(folder.join("c.obj"))
 }
 
-/// Makes an import library of a module definition.
-pub(crate) fn import_library(definition: &Path) -> Result<PathBuf> {
-    let folder = files::derived("imports", &[definition], |out| {
-        let mut dlltool = Command::new("llvm-dlltool");
-        dlltool.args(["-m", "i386:x86-64", "-d"]).arg(definition);
-        dlltool.arg("-l").arg(out.join("imports.lib"));
-        dlltool.read().map(drop)
-    })?;
-    Ok(folder.join("imports.lib"))
-}
-
 /// What every KMDF driver links: the entry stub and the import libraries.
 pub(crate) fn link_inputs() -> Result<Vec<PathBuf>> {
     Ok(vec![
         object(&source("entry.c"))?,
-        import_library(&source("ntoskrnl.def"))?,
-        import_library(&source("wdfldr.def"))?,
+        imports::from_definition(&source("ntoskrnl.def"))?,
+        imports::from_definition(&source("wdfldr.def"))?,
     ])
 }
 
@@ -101,12 +88,12 @@ pub fn fixture(c_file: &Path) -> Result<PathBuf> {
     let name = Path::new(c_file.file_name().unwrap_or_default());
     let image = name.with_extension("sys");
     let folder = files::derived("fixtures", &[c_file, &source("")], |out| {
-        Command::new("lld-link")
+        sysroot::linker()?
             .args(LINK_FLAGS)
             .args(["/DEBUG", "/OPT:REF,NOICF"])
             .arg(object(c_file)?)
             .args(link_inputs()?)
-            .arg(whole_kernel(out)?)
+            .arg(imports::from_mingw("ntoskrnl.exe", &[])?)
             .arg(format!("/OUT:{}", out.join(&image).display()))
             .read()
             .map(drop)
@@ -114,17 +101,20 @@ pub fn fixture(c_file: &Path) -> Result<PathBuf> {
     Ok(folder.join(image))
 }
 
-/// mingw-w64's import library for the kernel, remade in the format of the others.
-fn whole_kernel(scratch: &Path) -> Result<PathBuf> {
-    let symbols = Command::new("llvm-nm").arg(MINGW_KERNEL).read()?;
-    let names = symbols
-        .lines()
-        .filter_map(|line| Some(line.split_once(" I __imp_")?.1));
-    let names = names.collect::<Vec<_>>().join("\n");
-    let definition = scratch.join("ntoskrnl.def");
-    fs::write(
-        &definition,
-        format!("LIBRARY ntoskrnl.exe\nEXPORTS\n{names}\n"),
-    )?;
-    import_library(&definition)
+/// Compiles the driver's version resource and the text of its event-log messages.
+pub(crate) fn resources() -> Result<PathBuf> {
+    let [script, messages] = ["inf/winmad.rc", "inf/winmad.mc"].map(|f| crate::root().join(f));
+    let name = format!("resources-{}", crate::VERSION);
+    let folder = files::derived(&name, &[&script, &messages], |out| {
+        let mut windmc = Command::new("x86_64-w64-mingw32-windmc");
+        windmc.current_dir(out).arg(&messages).read()?;
+        let numbers = ["MAJOR", "MINOR", "PATCH"]
+            .iter()
+            .zip(crate::VERSION.split(['.', '-']));
+        let mut rc = Command::new("llvm-rc");
+        rc.args(numbers.map(|(part, number)| format!("-DVERSION_{part}={number}")));
+        rc.current_dir(out).args(["-FO", "winmad.res", "--"]);
+        rc.arg(&script).read().map(drop)
+    })?;
+    Ok(folder.join("winmad.res"))
 }

@@ -4,12 +4,14 @@
 //! and processes at once, and cost one idle run of cargo when nothing has changed.
 
 pub mod driver;
-mod files;
+pub mod files;
 pub mod host;
+mod imports;
 pub mod kit;
 pub mod process;
 pub mod setup;
 mod sysroot;
+pub mod windows;
 
 use std::{
     env,
@@ -20,6 +22,9 @@ pub use driver::image;
 
 /// The target of every Windows binary.
 pub const TARGET: &str = "x86_64-pc-windows-msvc";
+
+/// The version of everything in the workspace.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The root of the repository.
 pub fn root() -> &'static Path {

@@ -18,8 +18,8 @@ pub struct Package(pub &'static str, pub &'static str);
 
 /// What builds the driver.
 pub const DRIVER: &[Package] = &[
+    Package("binutils-mingw-w64-x86-64", "x86_64-w64-mingw32-windmc"),
     Package("clang", "clang"),
-    Package("lld", "lld-link"),
     Package("llvm", "llvm-dlltool"),
     Package(
         "mingw-w64-x86-64-dev",
@@ -38,11 +38,30 @@ pub const FABRIC: &[Package] = &[
     Package("infiniband-diags", "ibnetdiscover"),
 ];
 
-/// What builds and runs Windows programs.
+/// What runs Windows programs.
 pub const WINE: &[Package] = &[
     Package("wine", "wine"),
     Package("wine64", "/usr/lib/wine/wine64"),
 ];
+
+/// What signs and archives the packages.
+pub const PACKAGING: &[Package] = &[
+    Package("openssl", "openssl"),
+    Package("osslsigncode", "osslsigncode"),
+    Package("zip", "zip"),
+];
+
+/// What only the tests and lints use.
+pub const TESTS: &[Package] = &[
+    Package("g++-mingw-w64-x86-64-win32", "x86_64-w64-mingw32-g++-win32"),
+    Package("gcc-mingw-w64-x86-64-win32", "x86_64-w64-mingw32-gcc-win32"),
+    Package("graphviz", "dot"),
+    Package("shellcheck", "shellcheck"),
+    Package("tshark", "tshark"),
+];
+
+/// Every group.
+pub const EVERYTHING: &[&[Package]] = &[DRIVER, FABRIC, WINE, PACKAGING, TESTS];
 
 /// Installs what is missing of `groups`, and says so first.
 pub fn install(groups: &[&[Package]]) -> Result<()> {

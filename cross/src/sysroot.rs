@@ -25,13 +25,7 @@ pub fn cargo(subcommand: &str, target_dir: &Path, rustflags: &[&str]) -> Result<
 
 /// The toolchain's own if it has the library, else one from conda-forge, else by way of rustup.
 fn sysroot() -> Result<PathBuf> {
-    let rustc = |question| {
-        Command::new("rustc")
-            .current_dir(crate::root())
-            .arg(question)
-            .read()
-    };
-    let toolchain = PathBuf::from(rustc("--print=sysroot")?.trim_end());
+    let toolchain = PathBuf::from(rustc("--print=sysroot")?);
     if toolchain.join("lib/rustlib").join(TARGET).exists() {
         return Ok(toolchain);
     }
@@ -54,4 +48,20 @@ fn sysroot() -> Result<PathBuf> {
         .read()
         .with_context(|| format!("install Rust's standard library for {TARGET}"))?;
     Ok(toolchain)
+}
+
+/// The linker that comes with Rust, taking the arguments of Microsoft's.
+pub fn linker() -> Result<Command> {
+    let libraries = PathBuf::from(rustc("--print=target-libdir")?);
+    let mut linker = Command::new(libraries.with_file_name("bin").join("rust-lld"));
+    linker.args(["-flavor", "link"]);
+    Ok(linker)
+}
+
+fn rustc(question: &str) -> Result<String> {
+    let answer = Command::new("rustc")
+        .current_dir(crate::root())
+        .arg(question)
+        .read()?;
+    Ok(answer.trim_end().to_owned())
 }

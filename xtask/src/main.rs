@@ -1,5 +1,8 @@
 //! The commands that build, test and show WinMad on Linux. Each installs what it needs.
 
+mod lint;
+mod test;
+
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -10,6 +13,8 @@ use winmad_cross::{driver, setup};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Check the format, run the linters, and run every test
+    Test,
     /// Build winmad.sys and print its path
     Image,
     /// Run clippy on the driver, for its Windows target
@@ -27,9 +32,10 @@ impl Task {
         );
         setup::install(&[setup::DRIVER])?;
         match self {
+            Self::Test => test::run(),
             Self::Image => driver::image_verbosely().map(|image| println!("{}", image.display())),
             Self::ClippyDriver => driver::clippy(),
-            Self::Setup => setup::install(&[setup::FABRIC, setup::WINE]),
+            Self::Setup => test::set_up(),
         }
     }
 }

@@ -1,0 +1,61 @@
+//! Makefile.toml cannot run without Windows, so it is checked against the makefile that it extends.
+
+use std::{fs, path::Path};
+
+use toml::{Table, Value};
+use winmad_cross::{
+    TARGET,
+    process::{Run, cargo},
+    root,
+};
+
+fn parse(path: &Path) -> Table {
+    fs::read_to_string(path).unwrap().parse().unwrap()
+}
+
+/// wdk-build's version, and its makefile.
+fn microsofts() -> (String, Table) {
+    let query = [
+        "metadata",
+        "--format-version=1",
+        "--filter-platform",
+        TARGET,
+    ];
+    let metadata: serde_json::Value = cargo().args(query).read().unwrap().parse().unwrap();
+    let mut packages = metadata["packages"].as_array().unwrap().iter();
+    let package = packages
+        .find(|package| package["name"] == "wdk-build")
+        .unwrap();
+    let manifest = Path::new(package["manifest_path"].as_str().unwrap());
+    let makefile = parse(&manifest.with_file_name("rust-driver-makefile.toml"));
+    (package["version"].as_str().unwrap().to_owned(), makefile)
+}
+
+#[test]
+fn the_default_flow_reaches_each_of_our_tasks_and_no_unknown_one() {
+    let (version, theirs) = microsofts();
+    let ours = parse(&root().join("Makefile.toml"));
+    let loader = ours["config"]["load_script"].as_str().unwrap();
+    assert!(loader.contains(&format!("wdk-build = \"{version}\"")));
+
+    let mut reached = vec!["default".to_owned()];
+    let mut next = 0;
+    while let Some(name) = reached.get(next).cloned() {
+        let definitions = [&ours, &theirs].map(|makefile| makefile["tasks"].get(&name));
+        assert!(
+            definitions.iter().any(Option::is_some),
+            "no task is called {name}"
+        );
+        for key in ["alias", "dependencies", "run_task"] {
+            let links = match definitions.iter().flatten().find_map(|task| task.get(key)) {
+                Some(Value::Array(names)) => names.clone(),
+                name => name.cloned().into_iter().collect(),
+            };
+            reached.extend(links.iter().map(|link| link.as_str().unwrap().to_owned()));
+        }
+        next += 1;
+    }
+    for name in ours["tasks"].as_table().unwrap().keys() {
+        assert!(reached.contains(name), "{name} would never run");
+    }
+}
