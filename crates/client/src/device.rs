@@ -1,0 +1,294 @@
+//! A handle on the driver.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use winmad_abi::record::{HEADER_SIZE, Header};
+use winmad_abi::register::{self, TryRegister, Verdict};
+use winmad_abi::{Query, ReportHeader, ioctl, notice};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::contexts::Contexts;
+use crate::deadline::Deadline;
+use crate::report::Reader;
+use crate::transport::{self, Completion, Request, Transport};
+use crate::{
+    Adapter, AgentId, AgentInfo, CaptureFilter, CaptureTotals, Error, NtStatus, Options, PortId,
+    Record, Refusal, Registration, Result, SendBuffer, mad, select_port,
+};
+
+/// An open handle, with its own agents and one queue of [`Record`]s for all of them.
+///
+/// Clones share the handle, and any thread may use any of them. The last one to be dropped closes
+/// it, which removes its agents.
+#[derive(Clone)]
+pub struct Device {
+    transport: Arc<dyn Transport>,
+    contexts: Arc<Mutex<Contexts>>,
+}
+
+impl Device {
+    /// Opens a new handle on this system's driver.
+    pub fn open() -> Result<Self> {
+        transport::open().map(Self::with_transport)
+    }
+
+    /// Uses a handle that is already open.
+    pub fn with_transport(transport: Arc<dyn Transport>) -> Self {
+        Self {
+            transport,
+            contexts: Arc::default(),
+        }
+    }
+
+    /// The handle, for raw requests.
+    pub fn transport(&self) -> &Arc<dyn Transport> {
+        &self.transport
+    }
+
+    /// Lists the adapters in order of arrival, the inactive ones included.
+    pub fn adapters(&self) -> Result<Vec<Adapter>> {
+        self.report("listing adapters", ioctl::LIST_ADAPTERS, Adapter::read)
+    }
+
+    /// Picks a port as [`select_port`] does: by default, the first active InfiniBand one.
+    ///
+    /// The C driver cannot list its adapters. With it `guid` must be a node GUID, and `number`
+    /// defaults to 1.
+    pub fn find_port(&self, guid: Option<u64>, number: Option<u8>) -> Result<PortId> {
+        match (self.adapters(), guid) {
+            (Err(Error::Unsupported(_)), Some(adapter)) => Ok(PortId {
+                adapter,
+                number: number.unwrap_or(1),
+            }),
+            (Err(Error::Unsupported(_)), None) => Err(Error::Unsupported(
+                "choosing a port without an adapter's GUID",
+            )),
+            (adapters, _) => {
+                select_port(&adapters?, guid, number).map(|(adapter, port)| adapter.port_id(port))
+            }
+        }
+    }
+
+    /// Makes an agent. A refusal is an [`Error::Refused`], with the reason.
+    pub fn register(&self, registration: &Registration) -> Result<AgentId> {
+        const OPERATION: &str = "registering";
+        let raw = register::Registration::from(*registration);
+        let request = TryRegister {
+            query: Query::of::<TryRegister>(0),
+            registration: raw,
+        };
+        let reason = match self.ioctl::<Verdict>(OPERATION, ioctl::TRY_REGISTER, &request) {
+            Ok(verdict) if verdict.status.is_success() => return Ok(AgentId(verdict.id)),
+            Ok(verdict) => Refusal::from_verdict(verdict),
+            Err(Error::Unsupported(_)) => match self.ioctl(OPERATION, ioctl::REGISTER, &raw) {
+                Err(Error::Driver { status, .. }) => Refusal::from_status(status),
+                other => return other.map(AgentId),
+            },
+            Err(error) => return Err(error),
+        };
+        Err(Error::Refused {
+            registration: *registration,
+            reason,
+        })
+    }
+
+    /// Removes an agent. Its outstanding sends have no outcome, and the records that the driver
+    /// holds for it are discarded. Those already in a [`Ring`](crate::Ring) stay there.
+    pub fn deregister(&self, agent: AgentId) -> Result<()> {
+        self.ioctl::<()>("deregistering", ioctl::DEREGISTER, &agent.0)
+            .map_err(|error| match error {
+                Error::Driver {
+                    status: NtStatus::NO_SUCH_DEVICE,
+                    ..
+                } => Error::NoSuchAgent(agent),
+                other => other,
+            })?;
+        self.contexts().forget(agent);
+        Ok(())
+    }
+
+    /// Writes one MAD, and returns when the driver has taken it.
+    pub fn send(&self, send: &SendBuffer) -> Result<()> {
+        let record = send.to_record()?;
+        // The outcome can reach another thread before the write returns.
+        let key = self.contexts().remember(send);
+        let error = match self.transport.call(Request::Write { data: &record }) {
+            Ok(Completion { status, .. }) if status.is_success() => return Ok(()),
+            Ok(Completion { status, .. }) => Error::from_write(send.agent(), status),
+            Err(error) => error,
+        };
+        if let Some(key) = key {
+            self.contexts().withdraw(key);
+        }
+        Err(error)
+    }
+
+    /// Reads the next record, of any size, waiting for ever if `timeout` is `None`. Gives `None`
+    /// when the time is up, or after [`cancel_receives`](Self::cancel_receives). Nothing is lost then.
+    ///
+    /// On a handle that has a [`Ring`](crate::Ring), receive from the ring instead.
+    pub fn receive(&self, timeout: Option<Duration>) -> Result<Option<Record>> {
+        let record = self.read(mad::SIZE as u32, timeout)?;
+        record
+            .map(|(header, data)| self.parse(&header, 0, data))
+            .transpose()
+    }
+
+    /// Ends every [`receive`](Self::receive) that is waiting on this handle.
+    pub fn cancel_receives(&self) -> Result<()> {
+        match self.ioctl("cancelling", ioctl::CANCEL, &()) {
+            // The C driver's way of saying that nobody was waiting.
+            Err(Error::Driver {
+                status: NtStatus::NO_MORE_ENTRIES,
+                ..
+            }) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Replaces the handle's options, which are events and exact send statuses.
+    pub fn set_options(&self, options: Options) -> Result<()> {
+        let operation = if options.contains(Options::EVENTS) {
+            "watching events"
+        } else {
+            "asking for exact statuses"
+        };
+        self.ioctl(
+            operation,
+            ioctl::SET_OPTIONS,
+            &Query::of::<Query>(options.bits()),
+        )
+    }
+
+    /// Lists every agent on the machine. For administrators.
+    pub fn agents(&self) -> Result<Vec<AgentInfo>> {
+        self.report("listing agents", ioctl::LIST_AGENTS, AgentInfo::read)
+    }
+
+    /// Starts to receive a [`Record::Captured`] for each matching message of any client, or changes
+    /// the filter. For administrators.
+    pub fn start_capture(&self, filter: &CaptureFilter) -> Result<CaptureTotals> {
+        if filter.adapter == Some(0) || filter.port == Some(0) || filter.snap_length == Some(0) {
+            return Err(Error::Invalid(
+                "a capture's GUID, port and snap length cannot be 0".into(),
+            ));
+        }
+        self.capture(&filter.encode(0))
+    }
+
+    /// Stops capturing. Copies that have been made can still be received.
+    pub fn stop_capture(&self) -> Result<CaptureTotals> {
+        self.capture(&CaptureFilter::default().encode(notice::Capture::STOP))
+    }
+
+    fn capture(&self, request: &notice::Capture) -> Result<CaptureTotals> {
+        let notice::CaptureTotals { matched, lost } =
+            self.ioctl("capturing", ioctl::CAPTURE, request)?;
+        Ok(CaptureTotals { matched, lost })
+    }
+
+    /// Reads a record, with room for `length` bytes at first and for more if it needs them.
+    pub(crate) fn read(
+        &self,
+        mut length: u32,
+        timeout: Option<Duration>,
+    ) -> Result<Option<(Header, Vec<u8>)>> {
+        let deadline = Deadline::after(timeout);
+        loop {
+            let capacity = length.saturating_add(HEADER_SIZE as u32);
+            let ticket = self.transport.start(Request::Read { capacity })?;
+            let Completion {
+                status, mut data, ..
+            } = match self.transport.wait(ticket, deadline.left())? {
+                Some(completion) => completion,
+                None => self
+                    .transport
+                    .cancel(ticket)
+                    .and_then(|()| self.transport.finish(ticket))?,
+            };
+            match status {
+                NtStatus::CANCELLED => return Ok(None),
+                NtStatus::MORE_ENTRIES => {
+                    length = Reader::new(&data, "record").plain::<Header>()?.length
+                }
+                NtStatus::SUCCESS => {
+                    let header = Reader::new(&data, "record").plain()?;
+                    data.drain(..HEADER_SIZE);
+                    return Ok(Some((header, data)));
+                }
+                _ => return Err(Error::from_status("receiving", status)),
+            }
+        }
+    }
+
+    /// Decodes a record. If the driver gave no `context`, the send may have gone by a write.
+    pub(crate) fn parse(&self, header: &Header, context: u64, data: Vec<u8>) -> Result<Record> {
+        let context = if context == 0 {
+            self.contexts().take(header, &data)
+        } else {
+            context
+        };
+        Record::parse(header, context, data)
+    }
+
+    pub(crate) fn ioctl<Output: FromBytes>(
+        &self,
+        operation: &'static str,
+        code: u32,
+        input: &(impl IntoBytes + Immutable),
+    ) -> Result<Output> {
+        let request = Request::Ioctl {
+            code,
+            input: input.as_bytes(),
+            capacity: size_of::<Output>() as u32,
+        };
+        match self.transport.call(request)? {
+            Completion {
+                status: NtStatus::SUCCESS,
+                data,
+                ..
+            } => Reader::new(&data, "answer").plain(),
+            Completion { status, .. } => Err(Error::from_status(operation, status)),
+        }
+    }
+
+    fn report<T>(
+        &self,
+        operation: &'static str,
+        code: u32,
+        entry: fn(&mut Reader<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        // The report may grow between two calls, so each asks for more than the last one needed.
+        const SLACK: u32 = 4096;
+        let (query, mut capacity) = (Query::of::<Query>(0), SLACK);
+        loop {
+            let Completion { status, data, .. } = self.transport.call(Request::Ioctl {
+                code,
+                input: query.as_bytes(),
+                capacity,
+            })?;
+            if !matches!(status, NtStatus::SUCCESS | NtStatus::BUFFER_OVERFLOW) {
+                return Err(Error::from_status(operation, status));
+            }
+            let mut report = Reader::new(&data, "report");
+            let ReportHeader { length, count } = report.plain()?;
+            match status {
+                NtStatus::SUCCESS => return (0..count).map(|_| entry(&mut report)).collect(),
+                _ if length > capacity => capacity = length.saturating_add(SLACK),
+                _ => return Err(Error::Malformed("report")),
+            }
+        }
+    }
+
+    fn contexts(&self) -> MutexGuard<'_, Contexts> {
+        self.contexts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Device").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,35 @@
+//! MAD headers, classes and methods.
+
+pub use winmad_abi::mad::{MadHeader, OUI_OFFSET, RmppHeader, SIZE, class, method};
+
+/// The header of a request, in the class's usual version. Only the low half of a transaction id
+/// is the caller's, and the response brings it back.
+pub fn request(class: u8, method: u8, attribute: u16, tid: u32) -> MadHeader {
+    MadHeader {
+        base_version: 1,
+        class,
+        class_version: usual_version(class),
+        method,
+        tid: u64::from(tid).into(),
+        attribute: attribute.into(),
+        ..MadHeader::default()
+    }
+}
+
+/// The version in which a class is spoken today: 2 for subnet administration, communication
+/// management and congestion control, and otherwise 1.
+pub fn usual_version(class: u8) -> u8 {
+    const CONGESTION_CONTROL: u8 = 0x21;
+    match class {
+        class::SUBNET_ADMIN | class::COMMUNICATION | CONGESTION_CONTROL => 2,
+        _ => 1,
+    }
+}
+
+/// The header at the start of `mad`, with zeros for what is missing.
+pub(crate) fn header_of(mad: &[u8]) -> MadHeader {
+    let mut bytes = [0; size_of::<MadHeader>()];
+    let length = mad.len().min(bytes.len());
+    bytes[..length].copy_from_slice(&mad[..length]);
+    zerocopy::transmute!(bytes)
+}
