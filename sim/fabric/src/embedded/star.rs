@@ -1,0 +1,150 @@
+//! The embedded fabric's shape, one switch with an adapter on each port, and where a packet ends up.
+
+use crate::mad::{
+    self, CLASS, DR_DLID, DR_SLID, Fields, HOP_COUNT, HOP_POINTER, INITIAL_PATH, MAX_HOPS,
+    RETURN_PATH, class,
+};
+use crate::{PERMISSIVE_LID, Packet, PortState};
+
+use super::node::Node;
+use super::{CABLED_PORT, Embedded, SWITCH_LID};
+
+// Locally administered EUI-64 values, which belong to no vendor.
+const ADAPTER_GUIDS: u64 = 0x0200_0000_0010_0000;
+const SWITCH_GUID: u64 = 0x0200_0000_0020_0000;
+const MIN_SWITCH_PORTS: u8 = 8;
+
+/// Adapter `i` hangs on the switch's port `i + 1`.
+pub struct Star {
+    switch: Node,
+    pub adapters: Vec<Node>,
+}
+
+impl Star {
+    pub fn new(adapters: u8) -> Self {
+        let mut switch = Node::switch(SWITCH_GUID, adapters.max(MIN_SWITCH_PORTS));
+        switch.port(0).activate(SWITCH_LID);
+        let adapters = (0..adapters).map(|index| {
+            let mut adapter = Node::adapter(
+                ADAPTER_GUIDS + 0x10 * u64::from(index),
+                &format!("adapter{index}"),
+            );
+            adapter
+                .port(CABLED_PORT)
+                .activate(Embedded::lid(index.into()));
+            switch.port(index + 1).set_link(true);
+            adapter
+        });
+        Self {
+            adapters: adapters.collect(),
+            switch,
+        }
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_link(&mut self, adapter: usize, up: bool) -> bool {
+        self.switch.port(adapter as u8 + 1).set_link(up);
+        self.adapters[adapter].port(CABLED_PORT).set_link(up)
+    }
+
+    /// Carries a packet from an adapter's cabled port. Returns the adapter that it, or the switch's
+    /// answer to it, reaches.
+    pub fn carry(&mut self, from: usize, packet: &mut Packet) -> Option<usize> {
+        let sender = self.adapters[from].port(CABLED_PORT);
+        if !passes(packet, sender.attributes.state) {
+            return None;
+        }
+        sender.transmitted += 1;
+        let arrival = from as u8 + 1;
+        self.switch.port(arrival).received += 1;
+
+        let directed = packet.mad[CLASS] == class::DIRECTED
+            && [PERMISSIVE_LID, SWITCH_LID].contains(&packet.dlid);
+        let mut exit = if directed {
+            self.step_directed(arrival, packet)?
+        } else {
+            route(&self.adapters, packet.dlid)?
+        };
+        if exit == 0 {
+            if (packet.dst_qp == 0) == (packet.mad[CLASS] == class::PERFORMANCE) {
+                return None;
+            }
+            *packet = packet.reply(
+                self.switch
+                    .answer(arrival, &packet.mad, |lid| route(&self.adapters, lid))?,
+            );
+            exit = arrival;
+        }
+
+        let to = usize::from(exit - 1);
+        let receiver = self.adapters.get_mut(to)?.port(CABLED_PORT);
+        if !passes(packet, receiver.attributes.state) {
+            return None;
+        }
+        receiver.received += 1;
+        self.switch.port(exit).transmitted += 1;
+        Some(to)
+    }
+
+    /// The switch's step on a directed route. Returns the port to leave by, or 0 for its own agent.
+    fn step_directed(&self, arrival: u8, packet: &mut Packet) -> Option<u8> {
+        let smp = &mut packet.mad;
+        let (pointer, count) = (smp[HOP_POINTER], smp[HOP_COUNT]);
+        if count > MAX_HOPS || pointer > count {
+            return None;
+        }
+        let exit = if mad::is_response(smp) {
+            smp[HOP_POINTER] = pointer.checked_sub(1)?;
+            if pointer == 1 {
+                // The route began by LID, and ends that way.
+                (packet.slid, packet.dlid) = (SWITCH_LID, smp.be16(DR_SLID));
+                route(&self.adapters, packet.dlid)?
+            } else {
+                smp[RETURN_PATH + usize::from(pointer - 1)]
+            }
+        } else {
+            if pointer > 0 {
+                smp[RETURN_PATH + usize::from(pointer)] = arrival;
+            } else if smp.be16(DR_SLID) == PERMISSIVE_LID {
+                // The sender's SMI skipped its own step.
+                return None;
+            }
+            if pointer == count {
+                return (smp.be16(DR_DLID) == PERMISSIVE_LID).then_some(0);
+            }
+            smp[HOP_POINTER] = pointer + 1;
+            (packet.slid, packet.dlid) = (PERMISSIVE_LID, PERMISSIVE_LID);
+            packet.mad[INITIAL_PATH + usize::from(pointer + 1)]
+        };
+        (exit != 0).then_some(exit)
+    }
+}
+
+/// The switch port that leads to `lid`.
+fn route(adapters: &[Node], lid: u16) -> Option<u8> {
+    if lid == SWITCH_LID {
+        return Some(0);
+    }
+    // Tests may move LIDs, but nearly all stay where they were assigned.
+    let assigned = usize::from(lid.wrapping_sub(Embedded::lid(0)));
+    let owns = |&index: &usize| {
+        adapters
+            .get(index)
+            .is_some_and(|adapter| adapter.owns_lid(lid))
+    };
+    [assigned]
+        .into_iter()
+        .chain(0..adapters.len())
+        .find(owns)
+        .map(|index| index as u8 + 1)
+}
+
+/// Subnet management needs only a link; all else needs an active port.
+fn passes(packet: &Packet, state: PortState) -> bool {
+    state
+        >= if packet.dst_qp == 0 {
+            PortState::Init
+        } else {
+            PortState::Active
+        }
+}

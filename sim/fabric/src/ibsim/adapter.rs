@@ -1,0 +1,165 @@
+//! An adapter whose one port is the first port of a host in ibsim.
+
+use std::io;
+use std::os::unix::net::UnixDatagram;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use winmad_sim_sched::Mutex;
+
+use super::client::{self, Client, Datagram, Request, Role};
+use super::firmware::Firmware;
+use super::netfile;
+use super::outbox::Outbox;
+use super::process::Process;
+use crate::attributes::POLLING;
+use crate::mad::{Fields, METHOD, method};
+use crate::topology::Node;
+use crate::{Hca, Mad, NodeAttributes, Packet, PortAttributes, PortState, Receiver};
+
+pub const PORT: u8 = 1;
+
+pub struct Adapter {
+    node_id: String,
+    node: NodeAttributes,
+    /// Held while `port` is brought up to date, so that an older reading never replaces a newer one.
+    client: Mutex<Client>,
+    port: Mutex<PortAttributes>,
+    receiver: Mutex<Option<Arc<dyn Receiver>>>,
+    powered_down: AtomicBool,
+    firmware: Arc<Mutex<Firmware>>,
+    process: Weak<Process>,
+    pub outbox: Outbox,
+}
+
+impl Adapter {
+    /// Returns the adapter and the socket for [`Self::listen`].
+    pub fn connect(
+        process: &Arc<Process>,
+        firmware: Arc<Mutex<Firmware>>,
+        node: &Node,
+    ) -> io::Result<(Self, UnixDatagram)> {
+        let node_id = netfile::id(node);
+        let (mut client, data) = Client::connect(&process.socket_name, &node_id, Role::Listener)?;
+        let guid = netfile::port_guid(node, PORT);
+        let adapter = Self {
+            node_id,
+            node: NodeAttributes {
+                port_count: 1,
+                ..NodeAttributes::decode(&client.ask(Request::NodeInfo, &[])?)
+            },
+            port: Mutex::new(read_port(&mut client, guid)?),
+            client: Mutex::new(client),
+            receiver: Mutex::new(None),
+            powered_down: AtomicBool::new(false),
+            firmware,
+            process: Arc::downgrade(process),
+            outbox: Outbox::new(data.try_clone()?),
+        };
+        Ok((adapter, data))
+    }
+
+    /// Hands over what arrives, until the outbox is closed.
+    pub fn listen(&self, socket: &UnixDatagram) {
+        let mut datagram = Datagram::EMPTY;
+        while client::receive(socket, &mut datagram.0).is_ok() {
+            if let (Some(packet), Some(receiver)) = (datagram.decode(), self.receiver()) {
+                receiver.receive(PORT, &packet);
+            }
+        }
+    }
+
+    /// Reads the port again, and reports a change. Without ibsim there is no link.
+    pub fn refresh(&self) {
+        let mut client = self.client.lock();
+        let old = self.port(PORT);
+        let new = read_port(&mut client, old.guid).unwrap_or_else(|_| PortAttributes {
+            state: PortState::Down,
+            phys_state: POLLING,
+            ..old.clone()
+        });
+        if new != old {
+            *self.port.lock() = new;
+            drop(client);
+            if let Some(receiver) = self.receiver() {
+                receiver.port_changed(PORT);
+            }
+        }
+    }
+
+    fn receiver(&self) -> Option<Arc<dyn Receiver>> {
+        self.receiver.lock().clone()
+    }
+
+    fn set_power(&self, on: bool) {
+        if self.powered_down.swap(!on, Relaxed) == on
+            && let Some(process) = self.process.upgrade()
+        {
+            // If ibsim has gone, the refresh finds the port down.
+            let _ = process.console(&format!(
+                "{} \"{}\"[{PORT}]",
+                if on { "ReLink" } else { "Unlink" },
+                self.node_id
+            ));
+            self.refresh();
+        }
+    }
+}
+
+fn read_port(client: &mut Client, guid: u64) -> io::Result<PortAttributes> {
+    let pkeys = client.ask(Request::PKeys, &[])?;
+    let pkeys = pkeys.chunks(2).map(|pkey| pkey.be16(0)).collect();
+    Ok(PortAttributes::decode(
+        guid,
+        &client.ask(Request::PortInfo, &[PORT])?,
+        pkeys,
+    ))
+}
+
+impl Hca for Adapter {
+    fn node(&self) -> NodeAttributes {
+        self.node.clone()
+    }
+
+    fn port(&self, port: u8) -> PortAttributes {
+        assert_eq!(port, PORT, "the adapter has one port");
+        self.port.lock().clone()
+    }
+
+    fn attach(&self, receiver: Arc<dyn Receiver>) {
+        self.set_power(true);
+        let _replaced = self.receiver.lock().replace(receiver);
+    }
+
+    fn detach(&self) {
+        let _receiver = self.receiver.lock().take();
+        self.set_is_sm(PORT, false);
+        self.set_power(false);
+    }
+
+    fn transmit(&self, _port: u8, packet: &Packet) {
+        self.outbox.send(Datagram::encode(packet));
+    }
+
+    fn local_mad(&self, port: u8, request: &Mad) -> Option<Mad> {
+        let lid = self.port(port).lid;
+        let response = self
+            .firmware
+            .lock()
+            .answer(&self.node_id, lid, request)
+            .ok()??;
+        if request[METHOD] == method::SET {
+            self.refresh();
+        }
+        Some(response)
+    }
+
+    fn set_is_sm(&self, port: u8, is_sm: bool) {
+        // ibsim raises a trap for each request, even one that changes nothing.
+        if (self.port(port).capability_mask & PortAttributes::IS_SM != 0) != is_sm {
+            // If ibsim has gone, the refresh finds the port down.
+            let _ = self.firmware.lock().set_is_sm(&self.node_id, is_sm);
+            self.refresh();
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The adapters' firmware, which is ibsim's own agents asked through a client slot kept for that.
+//!
+//! With a slot of its own, an answer never waits behind traffic, and IsSM can be cleared without
+//! the adapter's client ceasing to get requests. All adapters share the slot, as there are only ten.
+
+use std::io;
+use std::os::unix::net::UnixDatagram;
+
+use super::client::{self, Client, Datagram, PATIENCE, Request, Role};
+use crate::mad::{
+    self, ATTRIBUTE, CLASS, DATA, DR_DLID, DR_SLID, Fields, METHOD, MODIFIER, RETURNING,
+    SMP_DATA_SIZE, STATUS, class, method, status,
+};
+use crate::{MAD_SIZE, Mad, PERMISSIVE_LID, Packet};
+
+pub struct Firmware {
+    socket_name: String,
+    seat: Option<Seat>,
+}
+
+struct Seat {
+    node_id: String,
+    client: Client,
+    data: UnixDatagram,
+}
+
+impl Firmware {
+    /// Connect every adapter before the first use: of two clients on a port, the earlier gets the requests.
+    pub fn new(socket_name: &str) -> Self {
+        Self {
+            socket_name: socket_name.into(),
+            seat: None,
+        }
+    }
+
+    pub fn set_is_sm(&mut self, node_id: &str, is_sm: bool) -> io::Result<()> {
+        self.seat(node_id)?
+            .client
+            .ask(Request::SetIsSm, &u32::from(is_sm).to_ne_bytes())
+            .map(drop)
+    }
+
+    /// `None` if the agents do not process such a MAD. `lid` is the port's own.
+    pub fn answer(&mut self, node_id: &str, lid: u16, request: &Mad) -> io::Result<Option<Mad>> {
+        // A fresh header keeps the caller's route and versions from making ibsim drop the request.
+        let mut query = [0; MAD_SIZE];
+        query.put(0, [1, request[CLASS], 1, request[METHOD]]);
+        query.put(ATTRIBUTE, &request[ATTRIBUTE..MODIFIER + 4]);
+        let (packet, data) = match (request[CLASS], request[METHOD]) {
+            (class::LID_ROUTED | class::DIRECTED, method::GET | method::SET) => {
+                let data = DATA..DATA + SMP_DATA_SIZE;
+                query[CLASS] = class::DIRECTED;
+                query.put(DR_SLID, PERMISSIVE_LID.to_be_bytes());
+                query.put(DR_DLID, PERMISSIVE_LID.to_be_bytes());
+                query.put(DATA, &request[data.clone()]);
+                (Packet::smp(PERMISSIVE_LID, PERMISSIVE_LID, query), data)
+            }
+            (class::PERFORMANCE, method::GET | method::SET) => {
+                query.put(DATA, &request[DATA..]);
+                (Packet::gmp(lid, lid, query), DATA..MAD_SIZE)
+            }
+            _ => return Ok(None),
+        };
+
+        // ibsim passes an attribute that its agents do not know on to the port's listener.
+        let answer = if is_known(request) {
+            self.exchange(node_id, &packet)?
+        } else {
+            None
+        };
+        let mut response = *request;
+        match answer {
+            Some(Packet { mad: answer, .. }) => {
+                response.put(DATA, &answer[data]);
+                mad::respond(&mut response, answer.be16(STATUS) & !RETURNING);
+            }
+            None => mad::respond(&mut response, status::UNSUPPORTED),
+        }
+        Ok(Some(response))
+    }
+
+    fn exchange(&mut self, node_id: &str, packet: &Packet) -> io::Result<Option<Packet>> {
+        let socket = &self.seat(node_id)?.data;
+        let mut datagram = Datagram::encode(packet);
+        socket.send(&datagram.0)?;
+        client::receive(socket, &mut datagram.0)?;
+        Ok(datagram.decode())
+    }
+
+    fn seat(&mut self, node_id: &str) -> io::Result<&mut Seat> {
+        if let Some(mut seat) = self.seat.take_if(|seat| seat.node_id != node_id) {
+            seat.client.ask(Request::Disconnect, &[])?;
+        }
+        match &mut self.seat {
+            Some(seat) => Ok(seat),
+            vacant => {
+                let (client, data) = Client::connect(&self.socket_name, node_id, Role::Asker)?;
+                data.set_read_timeout(Some(PATIENCE))?;
+                Ok(vacant.insert(Seat {
+                    node_id: node_id.into(),
+                    client,
+                    data,
+                }))
+            }
+        }
+    }
+}
+
+/// Whether ibsim has an agent for the attribute.
+fn is_known(request: &Mad) -> bool {
+    let attribute = request.be16(ATTRIBUTE);
+    match request[CLASS] {
+        class::PERFORMANCE => matches!(attribute, 0x01 | 0x12 | 0x15..=0x1D),
+        _ => matches!(attribute, 0x10 | 0x11 | 0x14..=0x18 | 0xFF90),
+    }
+}

@@ -1,0 +1,239 @@
+//! A fabric of any size in an `ibsim` process, made to look like a real wire.
+//!
+//! ibsim answers SMPs and performance MADs for the attached hosts itself, and tells nobody when one
+//! changes a port, so a thread reads the ports again at intervals. All of it runs on real threads
+//! and the real clock: another process cannot be scheduled by a seed.
+
+mod adapter;
+mod client;
+mod firmware;
+mod netfile;
+mod outbox;
+mod process;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use winmad_sim_sched::Mutex;
+
+use crate::Hca;
+use crate::topology::{Kind, LookupError, Topology};
+use adapter::{Adapter, PORT};
+use firmware::Firmware;
+use netfile::NetFile;
+use process::Process;
+
+const REFRESH_INTERVAL: Duration = Duration::from_millis(25);
+/// ibsim would run the rest of a longer line as a second command.
+const MAX_CONSOLE_LINE: usize = 120;
+
+/// What went wrong with ibsim.
+#[derive(Debug, thiserror::Error)]
+pub enum IbsimError {
+    /// The program is not on the path.
+    #[error("ibsim is not installed; on Debian and Ubuntu it is in the package ibsim-utils")]
+    NotInstalled,
+    /// It exited while loading the topology, with these last words.
+    #[error("ibsim would not load the topology: {0}")]
+    Refused(String),
+    /// A name leads to no node, or to several.
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
+    /// No adapter can be attached as asked.
+    #[error("{0}")]
+    Attachment(String),
+    /// A console command was refused.
+    #[error("{0}")]
+    Console(String),
+    /// The process or its sockets failed.
+    #[error("cannot talk to ibsim: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// A running ibsim with adapters attached. It ends when dropped, or with the thread that started it.
+pub struct Ibsim {
+    topology: Topology,
+    notes: Vec<String>,
+    process: Arc<Process>,
+    adapters: Vec<Arc<Adapter>>,
+    /// Dropping it ends the thread that refreshes the ports.
+    refreshing: Option<mpsc::Sender<()>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Ibsim {
+    /// ibsim takes ten clients, and the firmware is one.
+    pub const MAX_ADAPTERS: usize = 9;
+
+    /// Loads a topology, and attaches an adapter to each of the hosts named as for [`Topology::find`].
+    /// With no name, it attaches one to the first host.
+    pub fn start(topology: Topology, names: &[impl AsRef<str>]) -> Result<Self, IbsimError> {
+        let hosts = choose_hosts(&topology, names)?;
+        let mut ibsim = Self::unattached(topology)?;
+        let firmware = Arc::new(Mutex::new(Firmware::new(ibsim.socket_name())));
+        for host in hosts {
+            let node = &ibsim.topology.nodes[host];
+            if node.links.len() > 1 {
+                ibsim.notes.push(format!(
+                    "ibsim attaches only to port {PORT} of {:?}",
+                    node.description
+                ));
+            }
+            let (adapter, socket) = Adapter::connect(&ibsim.process, firmware.clone(), node)?;
+            let adapter = Arc::new(adapter);
+            ibsim.adapters.push(adapter.clone());
+            let listener = adapter.clone();
+            ibsim.spawn("ibsim-in", move || listener.listen(&socket))?;
+            ibsim.spawn("ibsim-out", move || adapter.outbox.drain())?;
+        }
+
+        let (refreshing, stopped) = mpsc::channel();
+        ibsim.refreshing = Some(refreshing);
+        let adapters = ibsim.adapters.clone();
+        ibsim.spawn("ibsim-ports", move || {
+            while stopped.recv_timeout(REFRESH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                adapters.iter().for_each(|adapter| adapter.refresh());
+            }
+        })?;
+        Ok(ibsim)
+    }
+
+    /// Loads a topology for ibsim's own clients, which find it by [`Self::socket_name`].
+    pub fn unattached(topology: Topology) -> Result<Self, IbsimError> {
+        let NetFile { text, notes } = NetFile::new(&topology);
+        let process = Arc::new(Process::start(&text, &netfile::size_options(&topology))?);
+        let notes = notes.into_iter().collect();
+        Ok(Self {
+            topology,
+            notes,
+            process,
+            adapters: Vec::new(),
+            refreshing: None,
+            threads: Vec::new(),
+        })
+    }
+
+    /// The adapters, in the order of their names.
+    pub fn hcas(&self) -> Vec<Arc<dyn Hca>> {
+        self.adapters
+            .iter()
+            .map(|adapter| adapter.clone() as _)
+            .collect()
+    }
+
+    /// How the simulated fabric differs from the topology, a sentence for each kind of difference.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The value of `IBSIM_SOCKNAME` that leads `ibsim-run` here.
+    pub fn socket_name(&self) -> &str {
+        &self.process.socket_name
+    }
+
+    /// Runs a console command such as `Unlink "leaf00"[3]`, and returns what it printed. A node in
+    /// quotes may be named as for [`Topology::find`].
+    pub fn console(&self, line: &str) -> Result<String, IbsimError> {
+        let refuse = |reason: &str| Err(IbsimError::Console(reason.into()));
+        if line.trim_start().starts_with('#') {
+            return Ok(String::new());
+        }
+        let mut parts: Vec<String> = line.trim().split('"').map(Into::into).collect();
+        for name in parts.iter_mut().skip(1).step_by(2) {
+            *name = netfile::id(&self.topology.nodes[self.topology.find(name)?]);
+        }
+        let line = parts.join("\"");
+        if line.len() > MAX_CONSOLE_LINE || line.contains(['\n', '\0']) {
+            return refuse(&format!(
+                "ibsim takes one line of at most {MAX_CONSOLE_LINE} bytes"
+            ));
+        }
+        // It accepts any abbreviation of a command.
+        if line.starts_with(['q', 'Q', 'x', 'X']) {
+            return refuse(
+                "that would cut the adapters off from ibsim; use Unlink, or remove the adapter",
+            );
+        }
+        let output = self.process.console(&line)?;
+        self.adapters.iter().for_each(|adapter| adapter.refresh());
+        if is_complaint(&output) {
+            return refuse(&format!(
+                "ibsim: {}; `Help` lists its commands",
+                output.trim_start_matches("# ").trim_end()
+            ));
+        }
+        Ok(output)
+    }
+
+    fn spawn(&mut self, name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        self.threads
+            .push(thread::Builder::new().name(name.into()).spawn(body)?);
+        Ok(())
+    }
+}
+
+/// The console has no status, but its complaints are one line each.
+fn is_complaint(output: &str) -> bool {
+    output.lines().count() == 1 && (output.starts_with("# ") || output.starts_with("command "))
+}
+
+fn choose_hosts(topology: &Topology, names: &[impl AsRef<str>]) -> Result<Vec<usize>, IbsimError> {
+    let refuse = |reason| Err(IbsimError::Attachment(reason));
+    if names.is_empty() {
+        return match topology
+            .nodes
+            .iter()
+            .position(|node| node.kind == Kind::Host && node.link(PORT).is_some())
+        {
+            Some(host) => Ok(vec![host]),
+            None => refuse(format!(
+                "the topology has no host with a cable on port {PORT}, the only port that ibsim attaches to"
+            )),
+        };
+    }
+    if names.len() > Ibsim::MAX_ADAPTERS {
+        return refuse(format!(
+            "ibsim has room for {} adapters, not {}",
+            Ibsim::MAX_ADAPTERS,
+            names.len()
+        ));
+    }
+    let mut hosts = Vec::new();
+    for name in names.iter().map(AsRef::as_ref) {
+        let host = topology.find(name)?;
+        let node = &topology.nodes[host];
+        if node.kind != Kind::Host {
+            return refuse(format!(
+                "{name:?} is a switch or a router; an adapter needs a host"
+            ));
+        }
+        if node.link(PORT).is_none() {
+            return refuse(format!(
+                "{name:?} has no cable on port {PORT}, the only port that ibsim attaches to; choose another host"
+            ));
+        }
+        if hosts.contains(&host) {
+            return refuse(format!(
+                "{name:?} is named twice; each adapter needs a host of its own"
+            ));
+        }
+        hosts.push(host);
+    }
+    Ok(hosts)
+}
+
+impl Drop for Ibsim {
+    fn drop(&mut self) {
+        self.refreshing = None;
+        self.adapters
+            .iter()
+            .for_each(|adapter| adapter.outbox.close());
+        for thread in self.threads.drain(..) {
+            // A panic has been reported where it happened.
+            let _ = thread.join();
+        }
+    }
+}
