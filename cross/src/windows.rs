@@ -17,9 +17,13 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
     sysroot::cargo(subcommand, &target_dir(), &[&libraries])
 }
 
-/// The folder in which [`cargo`] leaves what it builds.
-pub fn output(profile: Profile) -> PathBuf {
-    target_dir().join(TARGET).join(profile.folder())
+/// Builds `packages`, and returns the folder of the results.
+pub fn build(packages: &[&str], profile: Profile) -> Result<PathBuf> {
+    let mut build = cargo("build")?;
+    build.args(["--profile", profile.name()]);
+    build.args(packages.iter().flat_map(|name| ["--package", name]));
+    build.read()?;
+    Ok(target_dir().join(TARGET).join(profile.folder()))
 }
 
 fn target_dir() -> PathBuf {

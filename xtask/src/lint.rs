@@ -23,6 +23,13 @@ const STAND_IN: [&str; 4] = [
     "wdk-build",
 ];
 
+const WINDOWS_PACKAGES: &[&str] = &[
+    "winmad-build-script",
+    "winmad-client",
+    "winmad-com",
+    "winmad-sim-wine",
+];
+
 pub const STEPS: &[Step] = &[
     ("rustfmt", rustfmt),
     ("shellcheck", shellcheck),
@@ -54,9 +61,10 @@ fn clippy_for_linux() -> Result<()> {
     stand_in.args(DENY_WARNINGS).run()
 }
 
-fn clippy_for_windows() -> Result<()> {
+pub fn clippy_for_windows() -> Result<()> {
     let mut clippy = windows::cargo("clippy")?;
-    clippy.args(["--package", "winmad-build-script"]);
+    clippy.args(["--lib", "--bins", "--examples"]);
+    clippy.args(WINDOWS_PACKAGES.iter().flat_map(|name| ["--package", name]));
     clippy.args(DENY_WARNINGS).run()
 }
 

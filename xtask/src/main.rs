@@ -19,6 +19,8 @@ enum Task {
     Image,
     /// Run clippy on the driver, for its Windows target
     ClippyDriver,
+    /// Run clippy on the user-mode code for Windows
+    ClippyWindows,
     /// Install all that the other commands need
     Setup,
 }
@@ -35,6 +37,7 @@ impl Task {
             Self::Test => test::run(),
             Self::Image => driver::image_verbosely().map(|image| println!("{}", image.display())),
             Self::ClippyDriver => driver::clippy(),
+            Self::ClippyWindows => lint::clippy_for_windows(),
             Self::Setup => test::set_up(),
         }
     }

@@ -11,16 +11,22 @@ use crate::{NtStatus, Result};
 
 #[cfg(target_os = "linux")]
 mod simulator;
+#[cfg(windows)]
+mod win32;
 
 #[cfg(target_os = "linux")]
 pub use simulator::{Simulator, Wakeup};
+#[cfg(windows)]
+pub use win32::Win32;
 
 /// Opens a new handle on this system's driver: `\\.\WinMad` on Windows, and on Linux the
 /// `winmad-sim` that this process runs under.
 pub fn open() -> Result<Arc<dyn Transport>> {
     #[cfg(target_os = "linux")]
     return Ok(Arc::new(Simulator::open()?));
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(windows)]
+    return Ok(Arc::new(Win32::open()?));
+    #[cfg(not(any(target_os = "linux", windows)))]
     Err(crate::Error::DriverMissing)
 }
 
