@@ -15,7 +15,7 @@ use crate::report::Reader;
 use crate::transport::{self, Completion, Request, Transport};
 use crate::{
     Adapter, AgentId, AgentInfo, CaptureFilter, CaptureTotals, Error, NtStatus, Options, PortId,
-    Record, Refusal, Registration, Result, SendBuffer, mad, select_port,
+    Record, Refusal, Registration, Result, SendBuffer, mad, record, select_port,
 };
 
 /// An open handle, with its own agents and one queue of [`Record`]s for all of them.
@@ -199,25 +199,18 @@ impl Device {
         loop {
             let capacity = length.saturating_add(HEADER_SIZE as u32);
             let ticket = self.transport.start(Request::Read { capacity })?;
-            let Completion {
-                status, mut data, ..
-            } = match self.transport.wait(ticket, deadline.left())? {
-                Some(completion) => completion,
-                None => self
-                    .transport
-                    .cancel(ticket)
-                    .and_then(|()| self.transport.finish(ticket))?,
-            };
+            let Completion { status, data, .. } =
+                match self.transport.wait(ticket, deadline.left())? {
+                    Some(completion) => completion,
+                    None => self
+                        .transport
+                        .cancel(ticket)
+                        .and_then(|()| self.transport.finish(ticket))?,
+                };
             match status {
                 NtStatus::CANCELLED => return Ok(None),
-                NtStatus::MORE_ENTRIES => {
-                    length = Reader::new(&data, "record").plain::<Header>()?.length
-                }
-                NtStatus::SUCCESS => {
-                    let header = Reader::new(&data, "record").plain()?;
-                    data.drain(..HEADER_SIZE);
-                    return Ok(Some((header, data)));
-                }
+                NtStatus::MORE_ENTRIES => length = record::split(data)?.0.length,
+                NtStatus::SUCCESS => return record::split(data).map(Some),
                 _ => return Err(Error::from_status("receiving", status)),
             }
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use winmad_abi::record::{self, Header};
 
 use crate::mad::{self, MadHeader};
+use crate::report::Reader;
 use crate::{Address, AgentId, Captured, Event, Grh, Result, RmppMessage, Status};
 
 /// One thing received, in the order in which it happened.
@@ -51,6 +52,12 @@ pub struct Failure {
 }
 
 impl Record {
+    /// Decodes what a successful read returned, for use with a [transport](crate::transport).
+    pub fn from_read(bytes: Vec<u8>) -> Result<Self> {
+        let (header, data) = split(bytes)?;
+        Self::parse(&header, 0, data)
+    }
+
     pub(crate) fn parse(header: &Header, context: u64, data: Vec<u8>) -> Result<Self> {
         let address = header.address.into();
         let message = Message {
@@ -74,6 +81,13 @@ impl Record {
             }
         })
     }
+}
+
+/// Parts a record into its header and its data.
+pub(crate) fn split(mut bytes: Vec<u8>) -> Result<(Header, Vec<u8>)> {
+    let header = Reader::new(&bytes, "record").plain()?;
+    bytes.drain(..record::HEADER_SIZE);
+    Ok((header, bytes))
 }
 
 impl Message {
