@@ -1,0 +1,249 @@
+//! `winmadctl capture`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use serde::Serialize;
+use winmad_client::{CaptureFilter, Captured, Device, Direction, Record, Ring};
+
+use crate::args::Common;
+use crate::capture::pcap;
+use crate::listener::{Listener, Source, Until};
+use crate::output::{self, code_name, counted, note};
+use crate::process::Process;
+use crate::values;
+use crate::wire::summary::Summary;
+use crate::wire::{Guid, Hex};
+
+/// Room for some 35,000 MADs while the output is slow. The driver's backlog holds more.
+const BUFFER_SIZE: usize = 16 << 20;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  winmadctl capture                               one line for each message
+  winmadctl capture --class sa,perf --count 100
+  winmadctl capture -w sweep.pcap --duration 30s
+  winmadctl capture -w - | wireshark -k -i -
+
+The driver sees whole messages, not retries or RMPP acknowledgements. In a file, an RMPP message is
+cut into segments again. A capture that falls behind loses its own copies and never delays traffic.
+It holds M_Keys and SM_Keys, so this is for administrators.")]
+pub struct Capture {
+    /// Write a pcap file for Wireshark, or - for standard output
+    #[arg(long, short = 'w', value_name = "FILE")]
+    write: Option<PathBuf>,
+    /// Only these classes, by number or name; smp stands for both kinds of SMP
+    #[arg(long, short = 'c', value_delimiter = ',', value_parser = classes)]
+    class: Vec<Box<[u8]>>,
+    #[command(flatten)]
+    until: Until,
+}
+
+fn classes(text: &str) -> Result<Box<[u8]>, String> {
+    match text.eq_ignore_ascii_case("smp") {
+        true => Ok([0x01, 0x81].into()),
+        false => Ok([values::class(text)?].into()),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Lines,
+    Json,
+    Pcap,
+}
+
+/// Where the copies go, and how many have gone there.
+struct Sink {
+    out: BufWriter<Box<dyn Write>>,
+    name: String,
+    format: Format,
+    /// By handle, since a process's id can be used again and a handle's number cannot.
+    processes: HashMap<(u32, u32), Process>,
+    messages: u64,
+    packets: u64,
+    lost: u64,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    time: String,
+    adapter: Guid,
+    port: u8,
+    #[serde(flatten)]
+    process: &'a Process,
+    direction: String,
+    peer_lid: u16,
+    #[serde(flatten)]
+    summary: Summary,
+    /// The copies that went missing just before this one.
+    lost: u64,
+}
+
+impl Capture {
+    pub fn run(self, common: &Common) -> Result<()> {
+        ensure!(
+            !(common.json && self.write.is_some()),
+            "give --json or -w, not both"
+        );
+        let device = Device::open()?;
+        // Anyone who may not capture hears so before a file is overwritten.
+        device.stop_capture()?;
+        let scope = common.target.present_scope(&device.adapters()?)?;
+        let mut sink = Sink::open(self.write.as_deref(), common.json)?;
+        let ring = Ring::with_size(&device, BUFFER_SIZE)?;
+        let mut listener = Listener::new(Source::Ring(ring.into()), self.until)?;
+        let mut filter = CaptureFilter::default();
+        (filter.adapter, filter.port) = (scope.adapter, scope.port);
+        filter.classes = self.class.concat();
+        filter.snap_length =
+            (sink.format != Format::Pcap).then_some(winmad_client::mad::SIZE as u32);
+        device.start_capture(&filter)?;
+        note!("Capturing to {}. Ctrl-C stops.", sink.name);
+
+        while !listener.is_over() {
+            let mut record = listener.take_ready()?;
+            if record.is_none() {
+                sink.flush()?;
+                record = listener.next()?;
+            }
+            sink.take(record, &mut listener)?;
+        }
+        let totals = device.stop_capture()?;
+        while !listener.has_counted_all()
+            && let Some(record) = listener.take_ready()?
+        {
+            sink.take(Some(record), &mut listener)?;
+        }
+        sink.flush()?;
+
+        let lost = if listener.has_counted_all() {
+            sink.lost
+        } else {
+            totals.lost
+        };
+        let packets = (sink.format == Format::Pcap)
+            .then(|| format!(" in {}", counted(sink.packets, "packet")));
+        note!(
+            "Captured {}{}, and lost {lost}.",
+            counted(sink.messages, "message"),
+            packets.unwrap_or_default()
+        );
+        Ok(())
+    }
+}
+
+impl Sink {
+    fn open(path: Option<&Path>, as_json: bool) -> Result<Self> {
+        let format = match (path, as_json) {
+            (Some(_), _) => Format::Pcap,
+            (None, true) => Format::Json,
+            (None, false) => Format::Lines,
+        };
+        let (out, name): (Box<dyn Write>, _) = match path.filter(|path| path.as_os_str() != "-") {
+            Some(path) => {
+                let file = create_private(path)
+                    .with_context(|| format!("cannot create {}", path.display()))?;
+                (Box::new(file), path.display().to_string())
+            }
+            None => {
+                ensure!(
+                    format != Format::Pcap || !io::stdout().is_terminal(),
+                    "a pcap file is not for a terminal: pipe it to a program, or give -w FILE"
+                );
+                (Box::new(io::stdout().lock()), "standard output".into())
+            }
+        };
+        let out = BufWriter::with_capacity(1 << 16, out);
+        let mut sink = Self {
+            out,
+            name,
+            format,
+            processes: HashMap::new(),
+            messages: 0,
+            packets: 0,
+            lost: 0,
+        };
+        if format == Format::Pcap {
+            pcap::write_header(&mut sink.out).with_context(|| sink.cannot_write())?;
+        }
+        sink.flush()?;
+        Ok(sink)
+    }
+
+    fn take(&mut self, record: Option<Record>, listener: &mut Listener) -> Result<()> {
+        if let Some(Record::Captured(copy)) = record {
+            self.write(&copy).with_context(|| self.cannot_write())?;
+            listener.count_one();
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, copy: &Captured) -> io::Result<()> {
+        let lost = copy.lost.saturating_sub(self.lost);
+        self.lost += lost;
+        self.messages += 1;
+        if self.format == Format::Pcap {
+            self.packets += pcap::write_message(&mut self.out, copy, lost)?;
+            return Ok(());
+        }
+        let process = self.processes.entry((copy.handle, copy.process));
+        let line = Line {
+            time: output::stamp(copy.time),
+            adapter: Hex(copy.port.adapter),
+            port: copy.port.number,
+            process: process.or_insert_with(|| Process::new(copy.process)),
+            direction: code_name(copy.direction),
+            peer_lid: copy.address.lid,
+            summary: Summary::new(&copy.data, copy.length),
+            lost,
+        };
+        if self.format == Format::Json {
+            return output::json_line(&mut self.out, &line);
+        }
+        if lost != 0 {
+            writeln!(self.out, "({} lost)", counted(lost, "message"))?;
+        }
+        let Line {
+            time,
+            adapter,
+            port,
+            process,
+            peer_lid,
+            summary,
+            ..
+        } = line;
+        let arrow = if copy.direction == Direction::SENT {
+            "->"
+        } else {
+            "<-"
+        };
+        let peer = summary.path.is_none().then(|| format!(" LID {peer_lid}"));
+        writeln!(
+            self.out,
+            "{time} {adapter}:{port} {process} {arrow}{} {summary}",
+            peer.unwrap_or_default()
+        )
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.out.flush().with_context(|| self.cannot_write())
+    }
+
+    fn cannot_write(&self) -> String {
+        format!("cannot write to {}", self.name)
+    }
+}
+
+/// On Windows a new file has the permissions of its folder.
+fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(true).open(path)
+}

@@ -1,0 +1,281 @@
+//! `winmadctl doctor`.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde::Serialize;
+use winmad_client::{Adapter, AdapterState, Device, Error, LinkLayer, Port, PortState};
+
+use crate::args::Common;
+use crate::output::{self, counted};
+use crate::requester::{Destination, RequestOptions, Requester};
+use crate::target::LocalPort;
+use crate::wire::attributes::{NODE_INFO, SM_INFO};
+use crate::wire::link::{PhysicalState, State};
+use crate::wire::{Fields, Hex, Route};
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  winmadctl doctor
+  winmadctl doctor --adapter 0 --port 2 --json
+
+The exit status is 1 if a check fails. A port that is not in use is only a warning while another works.")]
+pub struct Doctor {}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    Warning,
+    Failed,
+    /// A failure if no port works, and otherwise a warning.
+    #[serde(skip)]
+    Unusable,
+}
+
+#[derive(Serialize)]
+struct Check {
+    verdict: Verdict,
+    finding: String,
+    advice: Option<&'static str>,
+}
+
+#[derive(Default)]
+struct Examination {
+    checks: Vec<Check>,
+    has_working_port: bool,
+}
+
+impl Doctor {
+    pub fn run(self, common: &Common) -> Result<()> {
+        let mut examination = Examination::default();
+        if let Some(adapters) = examination.driver() {
+            let scope = common.target.present_scope(&adapters)?;
+            for (index, adapter) in adapters.iter().enumerate() {
+                if scope.has_adapter(adapter.guid) {
+                    examination.adapter(index, adapter);
+                    for port in adapter
+                        .ports
+                        .iter()
+                        .filter(|port| scope.has_port(port.number))
+                    {
+                        examination.port(index, adapter, port);
+                    }
+                }
+            }
+        }
+        let checks = examination.conclude();
+        output::print(|out| match common.json {
+            true => output::json(out, &checks),
+            false => checks.iter().try_for_each(|check| check.write(out)),
+        })?;
+        let failed = checks
+            .iter()
+            .filter(|check| check.verdict == Verdict::Failed)
+            .count();
+        ensure!(failed == 0, "{} failed", counted(failed, "check"));
+        Ok(())
+    }
+}
+
+impl Check {
+    fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let mark = match self.verdict {
+            Verdict::Ok => "ok",
+            Verdict::Warning => "warning",
+            Verdict::Failed | Verdict::Unusable => "FAILED",
+        };
+        writeln!(out, "{mark:8} {}", self.finding)?;
+        self.advice
+            .map_or(Ok(()), |advice| writeln!(out, "{:8} {advice}", ""))
+    }
+}
+
+impl Examination {
+    fn pass(&mut self, finding: String) {
+        self.checks.push(Check {
+            verdict: Verdict::Ok,
+            finding,
+            advice: None,
+        });
+    }
+
+    fn flag(&mut self, verdict: Verdict, finding: impl Into<String>, advice: &'static str) {
+        self.checks.push(Check {
+            verdict,
+            finding: finding.into(),
+            advice: Some(advice),
+        });
+    }
+
+    fn conclude(mut self) -> Vec<Check> {
+        for check in self
+            .checks
+            .iter_mut()
+            .filter(|check| check.verdict == Verdict::Unusable)
+        {
+            check.verdict = if self.has_working_port {
+                Verdict::Warning
+            } else {
+                Verdict::Failed
+            };
+        }
+        self.checks
+    }
+
+    fn driver(&mut self) -> Option<Vec<Adapter>> {
+        let (finding, advice) = match Device::open().and_then(|device| device.adapters()) {
+            Ok(adapters) if adapters.is_empty() => (
+                "The driver is loaded, but has no adapter.".into(),
+                "Check in Device Manager that the adapter is there and enabled.",
+            ),
+            Ok(adapters) => {
+                self.pass(format!(
+                    "The WinMad driver is loaded, with {}.",
+                    counted(adapters.len(), "adapter")
+                ));
+                return Some(adapters);
+            }
+            Err(Error::DriverMissing) => (
+                r"The driver is missing: \\.\WinMad does not exist.".into(),
+                "Install winmad.inf and restart the adapter. If it is installed, check that an adapter is \
+                 enabled, and look for WinMad in the system event log.",
+            ),
+            Err(Error::NoSimulator | Error::Disconnected) => (
+                "The driver is missing: on Linux it runs in a simulator, and none is running."
+                    .into(),
+                "Run `winmad-sim -- winmadctl doctor`.",
+            ),
+            Err(Error::AccessDenied) => (
+                "Access to the driver is denied.".into(),
+                "Run as an administrator, or set AllowAllUsers to 1 under the service's Parameters key and restart.",
+            ),
+            Err(Error::Unsupported(_)) => (
+                "The C WinMad driver is loaded, which has only the original protocol.".into(),
+                "register, send, query and discover work, given --adapter GUID. The other commands need the Rust \
+                 WinMad driver: install winmad.inf and restart.",
+            ),
+            Err(error) => (
+                format!("The driver does not answer: {error}."),
+                "Look for WinMad in the system event log.",
+            ),
+        };
+        self.flag(Verdict::Failed, finding, advice);
+        None
+    }
+
+    fn adapter(&mut self, index: usize, adapter: &Adapter) {
+        let name = format!("Adapter {index} ({})", Hex(adapter.guid));
+        let needed = adapter.ibal_version;
+        let Some(mut problem) = adapter.problem() else {
+            return self.pass(format!(
+                "{name} offers IBAL version {needed}, which the driver needs."
+            ));
+        };
+        if (adapter.state, adapter.detail) == (AdapterState::IBAL_VERSION, 0) {
+            problem = format!(
+                "its stack offers no IBAL version that is known, and the driver needs version {needed}"
+            );
+        }
+        let (verdict, advice) = match adapter.state {
+            AdapterState::ASLEEP | AdapterState::STOPPED => (
+                Verdict::Unusable,
+                "Wait for it, or enable it in Device Manager.",
+            ),
+            AdapterState::NO_INFINIBAND_PORT => (
+                Verdict::Unusable,
+                "Set a port's protocol to InfiniBand in the adapter's properties.",
+            ),
+            AdapterState::DUPLICATE => (
+                Verdict::Warning,
+                "Leave WinMad in only one UpperFilters list: the device's or its class's.",
+            ),
+            AdapterState::IBAL_VERSION | AdapterState::VERBS_VERSION => (
+                Verdict::Failed,
+                "Install the adapter's driver from OFED for Windows 3.2, or go back to the WinMad that came with this one.",
+            ),
+            AdapterState::BELOW_IBBUS => (
+                Verdict::Failed,
+                "Put WinMad after ibbus in the adapter's UpperFilters, and restart the adapter.",
+            ),
+            _ => (
+                Verdict::Failed,
+                "Restart the adapter, and look for WinMad in the system event log.",
+            ),
+        };
+        self.flag(
+            verdict,
+            format!("{name} is inactive, because {problem}."),
+            advice,
+        );
+    }
+
+    fn port(&mut self, index: usize, adapter: &Adapter, port: &Port) {
+        const DISABLED: u8 = 3;
+        let name = format!("Adapter {index} port {}", port.number);
+        let (state, physical) = (State(port.state.0), PhysicalState(port.physical_state));
+        let (problem, advice) = match port.state {
+            _ if port.link_layer != LinkLayer::INFINIBAND => (
+                "is an Ethernet (RoCE) port, which has no subnet management".into(),
+                "Use another port, or set this one's protocol to InfiniBand in the adapter's properties.",
+            ),
+            PortState::DOWN if physical.0 == DISABLED => (
+                "has no link, because it is disabled".into(),
+                "Enable it, as with `ibportstate`.",
+            ),
+            PortState::DOWN => (
+                format!("has no link ({physical})"),
+                "If it should have one, check the cable and the port at its other end.",
+            ),
+            PortState::INIT | PortState::ARMED => (
+                format!("has a link, but no subnet manager has activated it ({state})"),
+                "Start a subnet manager, such as OpenSM. Until then `discover` and `query --path` work.",
+            ),
+            _ => return self.active_port(&name, adapter, port),
+        };
+        self.flag(Verdict::Unusable, format!("{name} {problem}."), advice);
+    }
+
+    /// A port stays Active when its subnet manager dies, so this one is put to the test.
+    fn active_port(&mut self, name: &str, adapter: &Adapter, port: &Port) {
+        let local = LocalPort {
+            id: adapter.port_id(port),
+            details: Some(port.clone()),
+        };
+        let options = RequestOptions {
+            timeout: Duration::from_millis(200),
+            retries: 2,
+            m_key: 0,
+        };
+        let tried = Device::open().map_err(Into::into).and_then(|device| {
+            let mut requester = Requester::new(device, local, options)?;
+            requester.get(NODE_INFO, 0, &Destination::Path(Route::default()))?;
+            Ok::<_, anyhow::Error>(requester)
+        });
+        let mut requester = match tried {
+            Ok(requester) => requester,
+            Err(error) => {
+                let finding = format!("{name} is Active, but does not carry MADs: {error:#}.");
+                return self.flag(Verdict::Failed, finding, "Restart the adapter.");
+            }
+        };
+        self.has_working_port = true;
+        self.pass(format!(
+            "{name} is Active with LID {}, and carries MADs.",
+            port.lid
+        ));
+
+        let lid = port.sm_lid;
+        match requester.get(SM_INFO, 0, &Destination::Lid(lid)) {
+            Ok(info) => self.pass(format!("{name} has a subnet manager at LID {lid} ({}).", Hex(info.u64(0)))),
+            Err(_) => self.flag(
+                Verdict::Warning,
+                format!("{name} finds no subnet manager at LID {lid}, where it last had one."),
+                "Start one, such as OpenSM. Until then traffic flows, but `sa` fails and no change is handled.",
+            ),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! `winmadctl sa`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use winmad_client::mad::{class, method};
+use winmad_client::{Device, Error, PortState};
+
+use crate::args::Common;
+use crate::output::{self, counted, note};
+use crate::requester::{self, Destination, RequestOptions, Requester};
+use crate::values;
+use crate::wire::link::State;
+use crate::wire::records::{self, LidField, LinkRecord, NodeRecord, PathRecord, Record};
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  winmadctl sa nodes
+  winmadctl sa nodes --lid 7              who has that LID?
+  winmadctl sa paths --from 2 --to 7
+  winmadctl sa links --from 1 --json      the cables of the switch with LID 1
+
+There is a path for every pair of ports, so on a large subnet give --from or --to.")]
+pub struct Sa {
+    #[command(subcommand)]
+    table: Table,
+    /// How long each attempt waits for the whole table
+    #[arg(long, short = 't', global = true, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
+    timeout: Duration,
+    /// Attempts after the first
+    #[arg(long, global = true, value_name = "N", default_value = "0", value_parser = values::number::<u8>)]
+    retries: u8,
+}
+
+#[derive(Subcommand)]
+enum Table {
+    /// A NodeRecord for each port that has a LID
+    Nodes {
+        /// Only the port with this LID
+        #[arg(long, short = 'l', value_parser = values::lid)]
+        lid: Option<u16>,
+    },
+    /// A PathRecord for each pair of ports
+    Paths(Ends),
+    /// A LinkRecord for each direction of each cable
+    Links(Ends),
+}
+
+#[derive(Args)]
+struct Ends {
+    /// Only those that start at this LID
+    #[arg(long, alias = "slid", value_name = "LID", value_parser = values::lid)]
+    from: Option<u16>,
+    /// Only those that end at this LID
+    #[arg(long, alias = "dlid", value_name = "LID", value_parser = values::lid)]
+    to: Option<u16>,
+}
+
+impl Sa {
+    pub fn run(self, common: &Common) -> Result<()> {
+        match self.table {
+            Table::Nodes { lid } => self.print::<NodeRecord>(common, &[(NodeRecord::LID, lid)]),
+            Table::Paths(Ends { from, to }) => {
+                self.print::<PathRecord>(common, &[(PathRecord::FROM, from), (PathRecord::TO, to)])
+            }
+            Table::Links(Ends { from, to }) => {
+                self.print::<LinkRecord>(common, &[(LinkRecord::FROM, from), (LinkRecord::TO, to)])
+            }
+        }
+    }
+
+    fn print<R: Record>(&self, common: &Common, filters: &[(LidField, Option<u16>)]) -> Result<()> {
+        let table = self.fetch(common, R::ATTRIBUTE, filters)?;
+        let records = records::split(&table, R::SIZE)
+            .context("the subnet administrator's table is malformed")?;
+        let count = records.len();
+        let records = records.map(R::decode);
+        if common.json {
+            return output::print(|out| output::json_array(out, records));
+        }
+        output::print(|out| output::table(out, records))?;
+        note!("{}.", counted(count, "record"));
+        Ok(())
+    }
+
+    fn fetch(
+        &self,
+        common: &Common,
+        attribute: u16,
+        filters: &[(LidField, Option<u16>)],
+    ) -> Result<Vec<u8>> {
+        const NEEDS_PORT_DETAILS: Error = Error::Unsupported("finding the subnet administrator");
+        let device = Device::open()?;
+        ensure!(
+            !matches!(device.adapters(), Err(Error::Unsupported(_))),
+            NEEDS_PORT_DETAILS
+        );
+        let port = common.target.local_port(&device)?;
+        let details = port.details.clone().ok_or(NEEDS_PORT_DETAILS)?;
+        ensure!(
+            details.state == PortState::ACTIVE && details.sm_lid != 0,
+            "{} is {}, with no subnet manager to ask: start one, or use `winmadctl discover`",
+            port.id,
+            State(details.state.0),
+        );
+
+        let options = RequestOptions {
+            timeout: self.timeout,
+            retries: self.retries,
+            m_key: 0,
+        };
+        let mut requester = Requester::new(device, port, options)?;
+        let administrator = Destination::Lid(details.sm_lid);
+        let mut request = requester.request(
+            class::SUBNET_ADMIN,
+            method::GET_TABLE,
+            attribute,
+            0,
+            &administrator,
+        )?;
+        request.address_mut().service_level = details.sm_sl;
+        for (field, lid) in filters {
+            if let Some(lid) = lid {
+                field.select(request.mad_mut(), *lid);
+            }
+        }
+        let response = requester.exchange(&request)?;
+        requester::check_status(&request, &response)?;
+        Ok(response.data)
+    }
+}

@@ -1,0 +1,383 @@
+//! The walk: what to ask next, and what each answer adds to the map. It does no I/O.
+//!
+//! It goes breadth first, and finishes with a port before it turns to the next. So by the time
+//! that it reaches a switch, most links back towards the start are known and need no question.
+//! Questions that get no answer are put aside, and asked again at the end by other routes.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::mem;
+
+use super::fabric::{End, Fabric, Link, Node};
+use crate::text::Text;
+use crate::wire::attributes::{self as attribute, Attribute, NodeInfo, PortInfo};
+use crate::wire::link::Speed;
+use crate::wire::{Guid, Route, names};
+
+/// How many rounds in a row may go without any answer before the silent are left out.
+const FRUITLESS_ROUNDS: u32 = 2;
+
+#[derive(Clone, Copy, Debug)]
+enum Question {
+    Start,
+    /// Who is at the far end of this port's link?
+    Neighbour(End),
+    Description(usize),
+    SwitchInfo(usize),
+    /// The LID of a port that has one.
+    Address(End),
+    /// Has this port a link?
+    Link(End),
+    /// Is this QDR link really FDR10?
+    Fdr10(End),
+}
+
+/// A directed-route Get for the caller to send.
+#[derive(Debug)]
+pub struct Query {
+    question: Question,
+    pub route: Route,
+    pub attribute: u16,
+    pub modifier: u32,
+}
+
+pub enum Answer<'a> {
+    Data(&'a Attribute),
+    /// A response with this status.
+    Refused(u16),
+    Silence,
+}
+
+#[derive(Default)]
+pub struct Walk {
+    fabric: Fabric,
+    by_guid: HashMap<Guid, usize>,
+    /// The route to each node that passes SMPs on: the first node and the switches.
+    routes: HashMap<usize, Route>,
+    /// The capability mask of each switch.
+    capabilities: HashMap<usize, u32>,
+    waiting: VecDeque<Question>,
+    unanswered: Vec<Query>,
+    /// How many unanswered queries have left by each port, as node and port number.
+    losses: HashMap<(usize, u8), u64>,
+    fruitless_rounds: u32,
+    links: usize,
+}
+
+impl Walk {
+    pub fn new() -> Self {
+        Self {
+            waiting: [Question::Start].into(),
+            ..Self::default()
+        }
+    }
+
+    /// The nodes and links found so far.
+    pub fn progress(&self) -> (usize, usize) {
+        (self.fabric.nodes.len(), self.links)
+    }
+
+    /// The next query, or `None` until more answers are in.
+    pub fn next_query(&mut self) -> Option<Query> {
+        while let Some(question) = self.waiting.pop_front() {
+            if let Question::Link(end) | Question::Neighbour(end) = question
+                && self.fabric.port(end).peer.is_some()
+            {
+                continue;
+            }
+            match self.query(question) {
+                Some(query) => return Some(query),
+                None => self.report(question, "it is more than 63 hops away"),
+            }
+        }
+        None
+    }
+
+    fn query(&self, question: Question) -> Option<Query> {
+        let at = |end: End| self.route_to(end);
+        let (route, attribute, modifier) = match question {
+            Question::Start => (Route::default(), attribute::NODE_INFO, 0),
+            Question::Neighbour(end) => (self.route_through(end)?, attribute::NODE_INFO, 0),
+            Question::Description(node) => {
+                (at(self.entrance(node))?, attribute::NODE_DESCRIPTION, 0)
+            }
+            Question::SwitchInfo(node) => (at(End { node, port: 0 })?, attribute::SWITCH_INFO, 0),
+            Question::Address(end) | Question::Link(end) => {
+                (at(end)?, attribute::PORT_INFO, end.port)
+            }
+            Question::Fdr10(end) => (at(end)?, attribute::MELLANOX_PORT_INFO, end.port),
+        };
+        Some(Query {
+            question,
+            route,
+            attribute,
+            modifier: modifier.into(),
+        })
+    }
+
+    /// A port by which a node can be reached, the least lossy if it has several.
+    fn entrance(&self, node: usize) -> End {
+        let losses = |peer: End| self.losses.get(&(peer.node, peer.port));
+        let cables = self.fabric.nodes[node].cables();
+        let best = cables.min_by_key(|&(_, _, peer)| losses(peer));
+        End {
+            node,
+            port: best.map_or(0, |(number, ..)| number),
+        }
+    }
+
+    /// An adapter is asked about each of its ports through that port's own cable.
+    fn route_to(&self, end: End) -> Option<Route> {
+        match self.routes.get(&end.node) {
+            Some(route) => Some(route.clone()),
+            None => self.route_through(self.fabric.port(end).peer?),
+        }
+    }
+
+    fn route_through(&self, end: End) -> Option<Route> {
+        self.routes.get(&end.node)?.then(end.port)
+    }
+
+    /// Takes the outcome of a query.
+    pub fn answer(&mut self, query: Query, answer: Answer<'_>) {
+        let data = match answer {
+            Answer::Data(data) => data,
+            // Most nodes lack the vendor's attribute, and the link is then what PortInfo says.
+            Answer::Refused(_) if matches!(query.question, Question::Fdr10(_)) => return,
+            Answer::Refused(status) => {
+                return self.report(query.question, &names::status(0x81, status));
+            }
+            Answer::Silence => return self.unanswered.push(query),
+        };
+        self.fruitless_rounds = 0;
+        match query.question {
+            Question::Start => self.start(NodeInfo::decode(data)),
+            Question::Neighbour(end) => {
+                if let Err(why) = self.connect(end, NodeInfo::decode(data), query.route) {
+                    self.report(query.question, &why);
+                }
+            }
+            Question::Description(node) => {
+                self.fabric.nodes[node].description = Text::from_field(data);
+            }
+            Question::SwitchInfo(node) => {
+                self.fabric.nodes[node].has_enhanced_port_0 = attribute::has_enhanced_port_0(data);
+            }
+            Question::Address(end) => self.learn_address(end, &PortInfo::decode(data, 0)),
+            Question::Link(end) => {
+                let capabilities = self.capabilities.get(&end.node).copied().unwrap_or(0);
+                self.learn_link(end, &PortInfo::decode(data, capabilities));
+            }
+            Question::Fdr10(end) if attribute::is_fdr10(data) => {
+                for end in [Some(end), self.fabric.port(end).peer]
+                    .into_iter()
+                    .flatten()
+                {
+                    self.fabric.port_mut(end).link.speed = Speed::FDR10;
+                }
+            }
+            Question::Fdr10(_) => {}
+        }
+    }
+
+    fn start(&mut self, info: NodeInfo) {
+        if info.local_port > info.port_count {
+            return self.report(Question::Start, &impossible_port(&info));
+        }
+        let node = self.add_node(info, Route::default());
+        if !info.is_switch() {
+            let end = End {
+                node,
+                port: info.local_port,
+            };
+            self.add_address(end, info.port_guid);
+            self.waiting.push_back(Question::Link(end));
+        }
+    }
+
+    fn add_node(&mut self, info: NodeInfo, route: Route) -> usize {
+        let node = self.fabric.nodes.len();
+        self.fabric.nodes.push(Node::new(info));
+        self.by_guid.insert(info.node_guid, node);
+        self.waiting.push_front(Question::Description(node));
+        if node == 0 || info.is_switch() {
+            self.routes.insert(node, route);
+        }
+        if info.is_switch() {
+            self.waiting.push_front(Question::SwitchInfo(node));
+            self.add_address(End { node, port: 0 }, info.port_guid);
+        }
+        node
+    }
+
+    fn add_address(&mut self, end: End, guid: Guid) {
+        self.fabric.port_mut(end).guid = guid;
+        self.waiting.push_front(Question::Address(end));
+    }
+
+    fn learn_address(&mut self, end: End, info: &PortInfo) {
+        let port = self.fabric.port_mut(end);
+        (port.lid, port.lmc) = (info.lid, info.lmc);
+        if end.port == 0 {
+            // A switch's ports come only now, since their speeds cannot be read without this mask.
+            self.capabilities.insert(end.node, info.capability_mask.0);
+            let ports = 1..=self.fabric.nodes[end.node].info.port_count;
+            self.waiting
+                .extend(ports.map(|port| Question::Link(End { port, ..end })));
+        }
+    }
+
+    fn learn_link(&mut self, end: End, info: &PortInfo) {
+        let port = self.fabric.port_mut(end);
+        if port.peer.is_none() && info.state.has_link() {
+            port.link = Link {
+                state: info.state,
+                width: info.width,
+                speed: info.speed,
+            };
+            self.waiting.push_front(Question::Neighbour(end));
+        }
+    }
+
+    /// Records the link from `near` to the node that answered through it.
+    fn connect(&mut self, near: End, info: NodeInfo, route: Route) -> Result<(), String> {
+        if !(1..=info.port_count).contains(&info.local_port) {
+            return Err(impossible_port(&info));
+        }
+        let node = match self.by_guid.get(&info.node_guid) {
+            Some(&known) => known,
+            None => self.add_node(info, route),
+        };
+        let far = End {
+            node,
+            port: info.local_port,
+        };
+        let known = &self.fabric.nodes[node].info;
+        let is_alike = (known.node_type, known.port_count) == (info.node_type, info.port_count);
+        let peers = is_alike.then(|| [near, far].map(|end| self.fabric.port(end).peer));
+        match peers {
+            Some([None, None]) => {}
+            // Both ends were asked at once.
+            Some([Some(peer), _]) if peer == far => return Ok(()),
+            _ => {
+                return Err(format!(
+                    "it has GUID {}, which was already found elsewhere; \
+                     two nodes share that GUID, or a cable was moved meanwhile",
+                    info.node_guid
+                ));
+            }
+        }
+
+        let link = self.fabric.port(near).link;
+        for (end, peer) in [(near, far), (far, near)] {
+            let port = self.fabric.port_mut(end);
+            (port.link, port.peer) = (link, Some(peer));
+        }
+        self.links += 1;
+        if !info.is_switch() {
+            self.add_address(far, info.port_guid);
+        }
+        if link.speed == Speed::QDR && self.fabric.nodes[near.node].info.is_mellanox() {
+            self.waiting.push_front(Question::Fdr10(near));
+        }
+        Ok(())
+    }
+
+    /// Call with no query outstanding. Lines up the unanswered ones again, if that is worth it.
+    pub fn start_another_round(&mut self) -> bool {
+        if self.unanswered.is_empty() || self.fruitless_rounds == FRUITLESS_ROUNDS {
+            return false;
+        }
+        self.fruitless_rounds += 1;
+        for query in mem::take(&mut self.unanswered) {
+            self.blame(&query.route);
+            self.waiting.push_back(query.question);
+        }
+        self.reroute();
+        true
+    }
+
+    /// Any link of a route may have lost the query.
+    fn blame(&mut self, route: &Route) {
+        let mut node = 0;
+        for &port in route.hops() {
+            *self.losses.entry((node, port)).or_default() += 1;
+            match self.fabric.port(End { node, port }).peer {
+                Some(peer) => node = peer.node,
+                None => return,
+            }
+        }
+    }
+
+    /// Gives each switch the route with the fewest losses, and of those the shortest.
+    fn reroute(&mut self) {
+        let mut routes = HashMap::from([(0, Route::default())]);
+        let mut frontier = BinaryHeap::new();
+        let mut reached = (!self.fabric.nodes.is_empty()).then_some((0, 0));
+        while let Some((node, losses)) = reached.take() {
+            let hops = routes[&node].hops().len();
+            for (port, _, peer) in self.fabric.nodes[node].cables() {
+                // An SMP leaves the first adapter only by the port that it was sent on.
+                let leads_out = node != 0 || self.leaves_first_node_by(port);
+                if leads_out && self.fabric.nodes[peer.node].info.is_switch() {
+                    let losses = losses + self.losses.get(&(node, port)).unwrap_or(&0);
+                    frontier.push(Reverse((losses, hops, node, port, peer.node)));
+                }
+            }
+            while let Some(Reverse((losses, _, from, port, to))) = frontier.pop() {
+                if let Some(route) = routes[&from]
+                    .then(port)
+                    .filter(|_| !routes.contains_key(&to))
+                {
+                    routes.insert(to, route);
+                    reached = Some((to, losses));
+                    break;
+                }
+            }
+        }
+        self.routes.extend(routes);
+    }
+
+    fn leaves_first_node_by(&self, port: u8) -> bool {
+        let first = &self.fabric.nodes[0].info;
+        first.is_switch() || port == first.local_port
+    }
+
+    pub fn finish(mut self) -> Fabric {
+        for query in mem::take(&mut self.unanswered) {
+            if !matches!(query.question, Question::Fdr10(_)) {
+                self.report(
+                    query.question,
+                    &format!("no response by path {}", query.route),
+                );
+            }
+        }
+        self.fabric.problems.sort();
+        self.fabric
+    }
+
+    fn report(&mut self, question: Question, why: &str) {
+        let name = |node: usize| {
+            let node = &self.fabric.nodes[node];
+            format!("{} \"{}\"", node.info.node_guid, node.description)
+        };
+        let port = |end: End| format!("{} port {}", name(end.node), end.port);
+        let subject = match question {
+            Question::Start => "the local node".into(),
+            Question::Neighbour(end) => format!("the node behind {}", port(end)),
+            Question::Description(node) => format!("the description of {}", name(node)),
+            Question::SwitchInfo(node) => format!("the SwitchInfo of {}", name(node)),
+            Question::Address(end) | Question::Link(end) | Question::Fdr10(end) => port(end),
+        };
+        self.fabric.problems.push(format!("{subject}: {why}"));
+    }
+}
+
+fn impossible_port(info: &NodeInfo) -> String {
+    let NodeInfo {
+        local_port,
+        port_count,
+        ..
+    } = info;
+    format!("it says that it was reached at port {local_port} of {port_count}")
+}

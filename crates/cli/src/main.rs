@@ -1,0 +1,39 @@
+//! `winmadctl`: registers with the WinMad driver, queries the fabric and shows what the driver is doing.
+
+mod args;
+mod capture;
+mod commands;
+mod discover;
+mod listener;
+mod output;
+mod process;
+mod prometheus;
+mod requester;
+mod target;
+mod text;
+mod values;
+mod wire;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::output::note;
+
+fn main() -> ExitCode {
+    match args::Cli::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading, such as `head`, has seen enough.
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            note!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let cause = error.downcast_ref::<io::Error>();
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
