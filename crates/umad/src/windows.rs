@@ -1,0 +1,145 @@
+//! The layouts, conventions and extra functions of `libibumad.dll`.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::time::Duration;
+
+use winmad_client::{Ring, mad};
+
+use crate::errno::{Errno, Result};
+use crate::exports::buffer::umad_set_grh;
+
+pub const NAME_SIZE: usize = 64;
+/// Callers know 0 as what the original returned for a failure.
+pub const FIRST_AGENT: usize = 1;
+pub const MIN_SEND_LENGTH: c_int = 24;
+/// How much of a failed send comes back.
+pub const FAILURE_LENGTH: usize = mad::SIZE;
+/// Whether a send that expects no response comes back when it fails.
+pub const REPORTS_EVERY_FAILED_SEND: bool = true;
+/// The OUI of a vendor class that is registered without one: any.
+pub const IMPLIED_OUI: [u8; 3] = [0; 3];
+pub const ISSM_PATH: Option<&CStr> = None;
+
+/// `ib_mad_addr_t`. The queue pair, Q_Key and LID are in network order.
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed)]
+pub struct MadAddress {
+    pub qpn: u32,
+    pub qkey: u32,
+    pub flow_label: u32,
+    pub pkey_index: u16,
+    pub hop_limit: u8,
+    pub gid_index: u8,
+    pub gid: [u8; 16],
+    pub traffic_class: u8,
+    pub reserved_grh: u8,
+    pub lid: u16,
+    pub sl: u8,
+    pub path_bits: u8,
+    pub reserved_rate: u8,
+    pub grh_present: u8,
+}
+
+/// `ib_user_mad_t`.
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed)]
+pub struct Header {
+    pub agent_id: u32,
+    reserved_id: u32,
+    pub address: MadAddress,
+    pub status: u32,
+    pub timeout_ms: u32,
+    pub retries: u32,
+    length: u32,
+}
+
+const _: () = assert!(size_of::<Header>() == 64);
+
+impl Header {
+    pub fn new(mad_length: usize) -> Self {
+        Self {
+            length: mad_length as u32,
+            ..Self::default()
+        }
+    }
+}
+
+/// The Q_Key that goes out.
+pub fn qkey(asked: u32) -> u32 {
+    asked
+}
+
+/// Converts between host order and a [`MadAddress`]'s.
+pub fn swap_flow_label(label: u32) -> u32 {
+    label
+}
+
+pub fn capability_mask(mask: u32) -> u32 {
+    mask
+}
+
+/// How much of a MAD that does not fit is copied all the same.
+pub fn preview_length(_room: usize) -> Result<usize> {
+    Ok(0)
+}
+
+pub fn receive_expiry(_timeout_ms: c_int) -> Errno {
+    Errno(libc::EWOULDBLOCK)
+}
+
+pub fn set_errno(number: c_int) {
+    unsafe extern "C" {
+        safe fn _errno() -> *mut c_int;
+    }
+    // SAFETY: the C runtime gives each thread an `errno` that lives as long as it does.
+    unsafe { _errno().write(number) };
+}
+
+/// Windows has no thread cancellation.
+pub fn without_cancellation<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
+
+/// With no cancellation to allow for, the wait is over by the time that this exists.
+#[derive(Clone, Copy)]
+pub struct Sleep;
+
+impl Sleep {
+    pub fn prepare(ring: &Ring, timeout: Option<Duration>) -> Result<Self> {
+        ring.wait(1, timeout)?;
+        Ok(Self)
+    }
+
+    pub fn run(self) {}
+}
+
+/// Like `umad_set_grh`, for a flow label in network order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn umad_set_grh_net(buffer: *mut Header, source: *const MadAddress) -> c_int {
+    // SAFETY: the caller's address.
+    let source = unsafe { source.as_ref() }.map(|source| MadAddress {
+        flow_label: u32::from_be(source.flow_label),
+        ..*source
+    });
+    // SAFETY: the caller's buffer, and an address on this stack.
+    unsafe {
+        umad_set_grh(
+            buffer,
+            source.as_ref().map_or(std::ptr::null(), std::ptr::from_ref),
+        )
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn umad_alloc(count: c_int, size: usize) -> *mut c_void {
+    // SAFETY: `calloc` takes any numbers.
+    usize::try_from(count).map_or(std::ptr::null_mut(), |count| unsafe {
+        libc::calloc(count, size)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn umad_free(buffer: *mut c_void) {
+    // SAFETY: the caller had it from `umad_alloc`, or it is null.
+    unsafe { libc::free(buffer) };
+}
