@@ -1,5 +1,6 @@
 //! The commands that build, test and show WinMad on Linux. Each installs what it needs.
 
+mod bench;
 mod lint;
 mod test;
 
@@ -15,6 +16,11 @@ use winmad_cross::{driver, setup};
 enum Task {
     /// Check the format, run the linters, and run every test
     Test,
+    /// Run the benchmarks, and print the tables of docs/performance.md
+    Bench {
+        /// Which to run [default: all]
+        parts: Vec<bench::Part>,
+    },
     /// Build winmad.sys and print its path
     Image,
     /// Run clippy on the driver, for its Windows target
@@ -35,6 +41,7 @@ impl Task {
         setup::install(&[setup::DRIVER])?;
         match self {
             Self::Test => test::run(),
+            Self::Bench { parts } => bench::run(&parts),
             Self::Image => driver::image_verbosely().map(|image| println!("{}", image.display())),
             Self::ClippyDriver => driver::clippy(),
             Self::ClippyWindows => lint::clippy_for_windows(),

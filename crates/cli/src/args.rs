@@ -4,7 +4,9 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{agents, capture, discover, doctor, list, query, register, sa, send, watch};
+use crate::commands::{
+    agents, bench, capture, discover, doctor, list, query, register, sa, send, watch,
+};
 use crate::output;
 use crate::target::Target;
 
@@ -63,6 +65,8 @@ enum Command {
     Capture(capture::Capture),
     /// Find out why MADs do not flow
     Doctor(doctor::Doctor),
+    /// Measure how fast MADs go between two adapters
+    Bench(bench::Bench),
     /// Print a script that completes winmadctl's commands in a shell
     #[command(after_help = "\
 Examples:
@@ -85,6 +89,7 @@ impl Cli {
             Command::Watch(command) => command.run(common),
             Command::Capture(command) => command.run(common),
             Command::Doctor(command) => command.run(common),
+            Command::Bench(command) => command.run(common),
             Command::Completions { shell } => completions(shell),
         }
     }

@@ -37,6 +37,11 @@ pub struct Scope {
 }
 
 impl Target {
+    pub fn new(adapter: AdapterName, port: Option<u8>) -> Self {
+        let adapter = Some(adapter);
+        Self { adapter, port }
+    }
+
     /// The first active InfiniBand port among those that the options allow.
     pub fn local_port(&self, device: &Device) -> Result<LocalPort> {
         let adapters = match (device.adapters(), self.adapter) {

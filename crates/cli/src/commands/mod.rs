@@ -1,6 +1,7 @@
 //! One file for each command: its options, its examples and what it does.
 
 pub mod agents;
+pub mod bench;
 pub mod capture;
 pub mod discover;
 pub mod doctor;
