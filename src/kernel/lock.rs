@@ -1,0 +1,148 @@
+//! Locks that hold their data.
+
+use super::pool::NoMemory;
+use super::shared::Shared;
+use core::cell::UnsafeCell;
+use core::ops::{Deref, DerefMut};
+use core::{marker::PhantomData, ptr::null_mut};
+use wdk_sys::{
+    _EVENT_TYPE, _KWAIT_REASON, _MODE, KEVENT, KIRQL, KPROCESSOR_MODE, KSPIN_LOCK, ntddk,
+};
+
+/// A guard restores the state of the thread that took it, so it must not change threads.
+type ThisThread = PhantomData<*mut ()>;
+
+/// For data that is used up to dispatch level.
+pub struct SpinLock<T> {
+    lock: UnsafeCell<KSPIN_LOCK>,
+    data: UnsafeCell<T>,
+}
+
+#[must_use]
+pub struct SpinGuard<'a, T> {
+    owner: &'a SpinLock<T>,
+    previous: KIRQL,
+    _thread: ThisThread,
+}
+
+// SAFETY: one thread at a time reaches the data.
+unsafe impl<T: Send> Sync for SpinLock<T> {}
+
+impl<T> SpinLock<T> {
+    pub const fn new(data: T) -> Self {
+        // Zero is all that `KeInitializeSpinLock` stores.
+        Self {
+            lock: UnsafeCell::new(0),
+            data: UnsafeCell::new(data),
+        }
+    }
+
+    pub fn lock(&self) -> SpinGuard<'_, T> {
+        // SAFETY: the lock is initialised, and the driver has no paged memory.
+        let previous = unsafe { ntddk::KeAcquireSpinLockRaiseToDpc(self.lock.get()) };
+        SpinGuard {
+            owner: self,
+            previous,
+            _thread: PhantomData,
+        }
+    }
+}
+
+impl<T> SpinGuard<'_, T> {
+    /// Lets go of the lock for the length of `work`.
+    pub fn unlocked<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: the guard holds the lock, and being borrowed, lends out no data meanwhile.
+        unsafe { ntddk::KeReleaseSpinLock(self.owner.lock.get(), self.previous) };
+        let result = work();
+        // SAFETY: as in `lock`. Nothing unwinds in the kernel, so this is reached.
+        self.previous = unsafe { ntddk::KeAcquireSpinLockRaiseToDpc(self.owner.lock.get()) };
+        result
+    }
+}
+
+impl<T> Drop for SpinGuard<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: the guard holds the lock, which it took from that level.
+        unsafe { ntddk::KeReleaseSpinLock(self.owner.lock.get(), self.previous) };
+    }
+}
+
+/// A lock that is taken at passive level and stays there, which IBAL's blocking calls need.
+/// The kernel's fast and guarded mutexes raise to APC level.
+pub struct Mutex<T> {
+    /// Signalled while the mutex is free. It points into itself, so it has a block of its own.
+    event: Shared<UnsafeCell<KEVENT>>,
+    data: UnsafeCell<T>,
+}
+
+#[must_use]
+pub struct MutexGuard<'a, T> {
+    owner: &'a Mutex<T>,
+    _thread: ThisThread,
+}
+
+// SAFETY: an event belongs to no thread.
+unsafe impl<T: Send> Send for Mutex<T> {}
+// SAFETY: one thread at a time reaches the data, and the kernel synchronises the event.
+unsafe impl<T: Send> Sync for Mutex<T> {}
+
+impl<T> Mutex<T> {
+    pub fn new(data: T) -> Result<Self, NoMemory> {
+        let event = Shared::new(UnsafeCell::new(KEVENT::default()))?;
+        // SAFETY: the event is nonpaged, and stays at this address.
+        unsafe { ntddk::KeInitializeEvent(event.get(), _EVENT_TYPE::SynchronizationEvent, 1) };
+        Ok(Self {
+            event,
+            data: UnsafeCell::new(data),
+        })
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        // SAFETY: the guard leaves the region. Inside it, the holder cannot be suspended.
+        unsafe { ntddk::KeEnterCriticalRegion() };
+        let (reason, mode) = (
+            _KWAIT_REASON::Executive,
+            _MODE::KernelMode as KPROCESSOR_MODE,
+        );
+        // SAFETY: the event is initialised. With no timeout and no alerts, the wait cannot fail.
+        let _ = unsafe {
+            ntddk::KeWaitForSingleObject(self.event.get().cast(), reason, mode, 0, null_mut())
+        };
+        MutexGuard {
+            owner: self,
+            _thread: PhantomData,
+        }
+    }
+}
+
+impl<T> Drop for MutexGuard<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: the event is initialised.
+        unsafe { ntddk::KeSetEvent(self.owner.event.get(), 0, 0) };
+        // SAFETY: `lock` entered the region, on this thread.
+        unsafe { ntddk::KeLeaveCriticalRegion() };
+    }
+}
+
+macro_rules! lends_data {
+    ($guard:ident) => {
+        impl<T> Deref for $guard<'_, T> {
+            type Target = T;
+
+            fn deref(&self) -> &T {
+                // SAFETY: the guard holds the lock.
+                unsafe { &*self.owner.data.get() }
+            }
+        }
+
+        impl<T> DerefMut for $guard<'_, T> {
+            fn deref_mut(&mut self) -> &mut T {
+                // SAFETY: the guard holds the lock, and is borrowed exclusively.
+                unsafe { &mut *self.owner.data.get() }
+            }
+        }
+    };
+}
+
+lends_data!(SpinGuard);
+lends_data!(MutexGuard);

@@ -1,0 +1,196 @@
+//! A range of a client's memory, locked and mapped into the kernel.
+//!
+//! The client can rewrite it at any moment, so nothing here forms a reference into it. Bytes are
+//! copied out before anyone looks at them.
+
+use super::framework::check;
+use super::pool::try_collect;
+use alloc::vec::Vec;
+use core::ptr::{NonNull, copy_nonoverlapping, null_mut};
+use core::sync::atomic::{Ordering, fence};
+use core::{arch::asm, iter::repeat};
+use wdk_sys::{
+    _LOCK_OPERATION, _MEMORY_CACHING_TYPE, _MM_PAGE_PRIORITY, _MODE, KPROCESSOR_MODE,
+    LOCK_OPERATION, MDL, NTSTATUS, PMDL, ntddk,
+};
+use winmad_abi::NtStatus;
+
+const PAGE_SIZE: u64 = 4096;
+const MDL_MAPPING_NO_EXECUTE: u32 = 0x4000_0000;
+
+unsafe extern "C" {
+    /// In probe.c.
+    fn winmad_probe_and_lock(
+        mdl: PMDL,
+        mode: KPROCESSOR_MODE,
+        operation: LOCK_OPERATION,
+    ) -> NTSTATUS;
+}
+
+/// Invariant: not empty, not wrapping, and short enough for one MDL.
+#[derive(Clone, Copy)]
+pub struct UserRange {
+    address: u64,
+    length: u32,
+}
+
+impl UserRange {
+    pub fn new(address: u64, length: u64) -> Result<Self, NtStatus> {
+        if length == 0 || address.checked_add(length).is_none() {
+            return Err(NtStatus::INVALID_PARAMETER);
+        }
+        if length > (1 << 32) - PAGE_SIZE {
+            return Err(NtStatus::QUOTA_EXCEEDED);
+        }
+        Ok(Self {
+            address,
+            length: length as u32,
+        })
+    }
+
+    /// The size of the whole pages that it touches.
+    pub fn span(self) -> u64 {
+        (self.address % PAGE_SIZE + u64::from(self.length)).next_multiple_of(PAGE_SIZE)
+    }
+}
+
+/// Invariant: the block is an MDL whose pages are locked.
+struct LockedMdl(Vec<u64>);
+
+impl LockedMdl {
+    fn new(range: UserRange) -> Result<Self, NtStatus> {
+        // SAFETY: it only does arithmetic.
+        let size = unsafe { ntddk::MmSizeOfMdl(range.address as _, range.length.into()) } as usize;
+        let mut block = try_collect(size.div_ceil(8), repeat(0u64))?;
+        let mdl = block.as_mut_ptr().cast::<MDL>();
+        // `MmInitializeMdl`. `Size` overflows above 16 MiB, so nothing may rely on it.
+        let header = MDL {
+            Size: size as i16,
+            StartVa: (range.address & !(PAGE_SIZE - 1)) as _,
+            ByteOffset: (range.address % PAGE_SIZE) as u32,
+            ByteCount: range.length,
+            ..Default::default()
+        };
+        // SAFETY: the block has room for the header and each page. Probing as user mode refuses
+        // any address that the caller could not write itself.
+        check(unsafe {
+            mdl.write(header);
+            winmad_probe_and_lock(
+                mdl,
+                _MODE::UserMode as KPROCESSOR_MODE,
+                _LOCK_OPERATION::IoModifyAccess,
+            )
+        })?;
+        Ok(Self(block))
+    }
+
+    fn raw(&mut self) -> PMDL {
+        self.0.as_mut_ptr().cast()
+    }
+}
+
+impl Drop for LockedMdl {
+    fn drop(&mut self) {
+        // SAFETY: the pages are locked. This also removes their mapping.
+        unsafe { ntddk::MmUnlockPages(self.raw()) };
+    }
+}
+
+/// It must be dropped before its process has exited, or Windows stops.
+///
+/// Invariant: `length` bytes are mapped at `base` while the MDL lives.
+pub struct Pinned {
+    base: NonNull<u8>,
+    length: usize,
+    _mdl: LockedMdl,
+}
+
+// SAFETY: the mapping is valid in every process and on every thread.
+unsafe impl Send for Pinned {}
+// SAFETY: every access already allows for concurrent writers.
+unsafe impl Sync for Pinned {}
+
+impl Pinned {
+    /// Pins a range of the current process. Needs passive level.
+    pub fn new(range: UserRange) -> Result<Self, NtStatus> {
+        let mut mdl = LockedMdl::new(range)?;
+        let (mode, caching) = (
+            _MODE::KernelMode as KPROCESSOR_MODE,
+            _MEMORY_CACHING_TYPE::MmCached,
+        );
+        let priority = _MM_PAGE_PRIORITY::NormalPagePriority as u32 | MDL_MAPPING_NO_EXECUTE;
+        // SAFETY: the pages are locked and not yet mapped.
+        let base = unsafe {
+            ntddk::MmMapLockedPagesSpecifyCache(
+                mdl.raw(),
+                mode,
+                caching,
+                null_mut(),
+                0,
+                priority as _,
+            )
+        };
+        let base = NonNull::new(base.cast()).ok_or(NtStatus::INSUFFICIENT_RESOURCES)?;
+        Ok(Self {
+            base,
+            length: range.length as usize,
+            _mdl: mdl,
+        })
+    }
+
+    /// Whether the range lies inside, and starts on an 8-byte boundary.
+    pub fn has_aligned(&self, offset: usize, length: usize) -> bool {
+        self.locate(offset, length)
+            .is_some_and(|start| start.cast::<u64>().is_aligned())
+    }
+
+    /// Like the accessors below, it does nothing for a range that is not inside.
+    pub fn read(&self, offset: usize, to: &mut [u8]) {
+        let Some(from) = self.locate(offset, to.len()) else {
+            return;
+        };
+        // SAFETY: the source is mapped, and is not kernel memory, which `to` is. The empty
+        // assembly makes the copy real: the compiler cannot read the source again in its place.
+        unsafe {
+            copy_nonoverlapping(from, to.as_mut_ptr(), to.len());
+            asm!("/* {} */", in(reg) to.as_mut_ptr(), options(nostack, preserves_flags));
+        }
+    }
+
+    pub fn write(&self, offset: usize, from: &[u8]) {
+        let Some(to) = self.locate(offset, from.len()) else {
+            return;
+        };
+        // SAFETY: the destination is mapped and writable, and no reference points into it.
+        unsafe { copy_nonoverlapping(from.as_ptr(), to, from.len()) };
+    }
+
+    /// One load, ordered before what follows.
+    pub fn load(&self, offset: usize) -> u64 {
+        // SAFETY: the word is mapped and aligned, so on x64 the access is atomic.
+        let value = self
+            .word::<u64>(offset)
+            .map_or(0, |word| unsafe { word.read_volatile() });
+        fence(Ordering::Acquire);
+        value
+    }
+
+    /// One store, ordered after what came before.
+    pub fn store<T: Copy>(&self, offset: usize, value: T) {
+        const { assert!(size_of::<T>() <= 8) };
+        fence(Ordering::Release);
+        if let Some(word) = self.word::<T>(offset) {
+            // SAFETY: as in `load`.
+            unsafe { word.write_volatile(value) };
+        }
+    }
+
+    fn word<T>(&self, offset: usize) -> Option<*mut T> {
+        Some(self.locate(offset, size_of::<T>())?.cast::<T>()).filter(|word| word.is_aligned())
+    }
+
+    fn locate(&self, offset: usize, length: usize) -> Option<*mut u8> {
+        (offset.checked_add(length)? <= self.length)
+            .then(|| self.base.as_ptr().wrapping_add(offset))
+    }
+}
