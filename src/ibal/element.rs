@@ -43,7 +43,7 @@ impl Element<'_> {
                 ..Default::default()
             };
             // SAFETY: every element has a GRH of its own.
-            unsafe { raw.p_grh.write_unaligned(grh) };
+            unsafe { raw.p_grh.write(grh) };
         }
     }
 }
@@ -97,7 +97,7 @@ impl Arrival<'_> {
             return (address, None);
         }
         // SAFETY: every element has a GRH of its own.
-        let grh = unsafe { raw.p_grh.read_unaligned() };
+        let grh = unsafe { raw.p_grh.read() };
         address.grh_valid = (raw.grh_valid as u8).max(1);
         address.version_class_flow = u32::from_be(grh.ver_class_flow).into();
         (address.hop_limit, address.gid) = (grh.hop_limit, grh.src_gid.raw);

@@ -6,7 +6,7 @@ use super::{Ca, IbalError, check};
 use crate::kernel::lock::SpinLock;
 use crate::kernel::pool::{NoMemory, try_box};
 use crate::kernel::revocable::{Lease, Revocable};
-use crate::kernel::shared::Shared;
+use crate::kernel::{shared::Shared, system};
 use alloc::boxed::Box;
 use core::ffi::c_void;
 use core::ptr::{NonNull, null_mut};
@@ -14,6 +14,9 @@ use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use core::{num::NonZeroU64, slice};
 use winmad_abi::{be, record::Status, register::Registration};
 use winmad_ibal_sys::*;
+
+/// 90 s, in units of 100 ns. A synchronous destruction gives up after about 100 s.
+const NEARLY_IBALS_PATIENCE: u64 = 90 * 10_000_000;
 
 /// Both calls come up to dispatch level, on any thread, at once, and even from inside a send.
 pub trait MadHandler: Send + Sync {
@@ -177,10 +180,13 @@ impl Service {
 
 impl Drop for Service {
     fn drop(&mut self) {
+        let started = system::now();
         // SAFETY: `qp` is open, and nothing borrows the pool or the service, which go with it.
         unsafe { (self.ca.calls().destroy_qp)(self.qp, ib_sync_destroy) };
-        // Read first: a callback that is shut out below leaves its element with IBAL.
-        let abandoned = self.context.in_flight.load(SeqCst) > 0;
+        // It reports success even when it has given up. For sends that have no callback, only
+        // the clock can tell.
+        let abandoned = self.context.in_flight.load(SeqCst) > 0
+            || system::now().saturating_sub(started) > NEARLY_IBALS_PATIENCE;
         drop(self.context.listener.take());
         if abandoned {
             self.ca.abandoned.fetch_add(1, SeqCst);

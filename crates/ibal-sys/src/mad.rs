@@ -65,7 +65,7 @@ pub struct ib_qp_create_t {
 
 /// A global route header.
 #[derive(Clone, Copy)]
-#[repr(C)]
+#[repr(C, packed)]
 pub struct ib_grh_t {
     pub ver_class_flow: be32,
     pub resv1: u16,
