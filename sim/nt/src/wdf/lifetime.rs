@@ -1,0 +1,123 @@
+//! The end of an object: cleanup from the leaves up, then destruction in the same order.
+
+use super::layout::Notify;
+use super::object::{Body, Object, Phase};
+use super::{Globals, WdfHandle, device, queue};
+use crate::cpu::export;
+use crate::verifier::Stop;
+use crate::{Irql, Kernel, Rule, current_irql};
+
+pub(super) extern "win64" fn delete(_: Globals, handle: WdfHandle) {
+    export("WdfObjectDelete", Irql::DISPATCH, |kernel| {
+        let mut wdf = kernel.wdf();
+        let object = wdf.object(handle)?;
+        let is_drivers = match &object.body {
+            Body::Device(device) => device.is_control(),
+            Body::Queue(queue) => !queue.is_default(),
+            Body::Key(_) => true,
+            _ => false,
+        };
+        if !is_drivers || object.phase != Phase::Alive {
+            let message = "the object is deleted already, or is not the driver's to delete";
+            return Err(Stop(Rule::InvalidHandle, message.into()));
+        }
+        object.phase = Phase::Deleted;
+        if let Body::Device(device) = &object.body {
+            let is_open = device.open_files > 0;
+            drop(wdf);
+            device::on_deletion(kernel, handle);
+            if is_open {
+                return Ok(());
+            }
+        } else {
+            drop(wdf);
+        }
+        if current_irql() == Irql::PASSIVE {
+            dispose(kernel, handle);
+        } else {
+            kernel.defer(move |kernel| dispose(kernel, handle));
+        }
+        Ok(())
+    })
+}
+
+/// Ends an object and its children, at `PASSIVE_LEVEL`.
+pub(super) fn dispose(kernel: &Kernel, handle: WdfHandle) {
+    let mut cleaned = Vec::new();
+    clean_up(kernel, handle, &mut cleaned);
+    for handle in cleaned {
+        if let Some(Body::Device(device)) = destroy(kernel, handle) {
+            device.release_names(kernel, handle);
+        }
+    }
+}
+
+fn clean_up(kernel: &Kernel, handle: WdfHandle, cleaned: &mut Vec<WdfHandle>) {
+    let mut wdf = kernel.wdf();
+    let Some(object) = wdf
+        .find(handle)
+        .filter(|object| object.phase < Phase::CleaningUp)
+    else {
+        return;
+    };
+    object.phase = Phase::CleaningUp;
+    let (children, is_queue) = (
+        object.children.clone(),
+        matches!(object.body, Body::Queue(_)),
+    );
+    let (callback, irql) = (
+        object.attributes.evt_cleanup_callback,
+        callback_irql(object),
+    );
+    drop(wdf);
+    if is_queue {
+        queue::purge(kernel, handle);
+    }
+    children
+        .into_iter()
+        .for_each(|child| clean_up(kernel, child, cleaned));
+    notify(kernel, "EvtCleanupCallback", irql, callback, handle);
+    cleaned.push(handle);
+}
+
+/// Runs the destroy callback, and takes the object out of the framework.
+pub(super) fn destroy(kernel: &Kernel, handle: WdfHandle) -> Option<Body> {
+    let mut wdf = kernel.wdf();
+    let object = wdf.find(handle)?;
+    if let callback @ Some(_) = object.attributes.evt_destroy_callback {
+        object.phase = Phase::Destroying;
+        let irql = callback_irql(object);
+        drop(wdf);
+        notify(kernel, "EvtDestroyCallback", irql, callback, handle);
+        wdf = kernel.wdf();
+    }
+    let object = wdf.remove(handle)?;
+    drop(wdf);
+    object
+        .context
+        .into_iter()
+        .for_each(|context| kernel.free(context));
+    Some(object.body)
+}
+
+/// The highest level at which KMDF may run an object's cleanup and destroy callbacks.
+fn callback_irql(object: &Object) -> Irql {
+    let is_passive = object.is_passive() || !matches!(object.body, Body::Request(_));
+    if is_passive {
+        Irql::PASSIVE
+    } else {
+        Irql::DISPATCH
+    }
+}
+
+pub(super) fn notify(
+    kernel: &Kernel,
+    name: &'static str,
+    irql: Irql,
+    callback: Notify,
+    handle: WdfHandle,
+) {
+    if let Some(callback) = callback {
+        kernel.call_driver(name, irql, || callback(handle));
+    }
+}

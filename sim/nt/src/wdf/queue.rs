@@ -1,0 +1,431 @@
+//! Parallel and manual queues.
+
+use std::collections::VecDeque;
+
+use winmad_sim_sched::{MutexGuard, chance};
+
+use super::device::Device;
+use super::layout::{Attributes, MANUAL_DISPATCH, PARALLEL_DISPATCH, QueueConfig, read_sized};
+use super::object::{Blueprint, Body, Framework, read_attributes};
+use super::request::{self, Major, Place, Request, Shape};
+use super::{Globals, WdfHandle, fallible, not_modelled};
+use crate::cpu::{Ptr, Thread, export};
+use crate::verifier::{Checked, Stop};
+use crate::{Irql, Kernel, NtStatus, Rule, current_irql};
+
+type Guard<'a> = MutexGuard<'a, Framework>;
+
+pub(super) struct Queue {
+    config: QueueConfig,
+    device: WdfHandle,
+    is_purged: bool,
+    waiting: VecDeque<WdfHandle>,
+    /// Requests that the driver has taken from here, and still owns.
+    delivered: usize,
+}
+
+impl Queue {
+    pub(super) fn is_default(&self) -> bool {
+        self.config.default_queue != 0
+    }
+
+    fn is_manual(&self) -> bool {
+        self.config.dispatch_type == MANUAL_DISPATCH
+    }
+
+    fn takes(&self, major: Major) -> bool {
+        let has_handler = match major {
+            Major::Read => self.config.evt_io_read.is_some(),
+            Major::Write => self.config.evt_io_write.is_some(),
+            Major::Control => self.config.evt_io_device_control.is_some(),
+            Major::Create => false,
+        };
+        has_handler || self.is_manual() || self.config.evt_io_default.is_some()
+    }
+}
+
+pub(super) extern "win64" fn create(
+    _: Globals,
+    device: WdfHandle,
+    config: Ptr<QueueConfig>,
+    attributes: Ptr<Attributes>,
+    queue: Ptr<WdfHandle>,
+) -> NtStatus {
+    fallible("WdfIoQueueCreate", Irql::DISPATCH, |kernel| {
+        let (config, attributes) = (read_sized(config)?, read_attributes(attributes)?);
+        let is_unlimited = config.dispatch_type == PARALLEL_DISPATCH && config.settings == u32::MAX;
+        if config.dispatch_type != MANUAL_DISPATCH && !is_unlimited {
+            return not_modelled("a queue that limits how many requests it presents");
+        }
+        let blueprint = Blueprint::new(kernel, attributes);
+        let mut wdf = kernel.wdf();
+        if config.default_queue != 0 && wdf.get::<Device>(device)?.default_queue != WdfHandle::NULL
+        {
+            return Ok(NtStatus::UNSUCCESSFUL);
+        }
+        wdf.get::<Device>(device)?;
+        let parent = Some(attributes.parent_object)
+            .filter(|&parent| parent != WdfHandle::NULL)
+            .unwrap_or(device);
+        let mut ancestor = parent;
+        while ancestor != device {
+            ancestor = wdf.object(ancestor)?.attributes.parent_object;
+            if ancestor == WdfHandle::NULL {
+                return Ok(NtStatus::INVALID_DEVICE_REQUEST);
+            }
+        }
+        let body = Queue {
+            config,
+            device,
+            is_purged: false,
+            waiting: VecDeque::new(),
+            delivered: 0,
+        };
+        let handle = wdf.insert(blueprint, parent, Body::Queue(Box::new(body)));
+        if config.default_queue != 0 {
+            wdf.known::<Device>(device).default_queue = handle;
+        }
+        queue.write_if_wanted(handle).map(|()| NtStatus::SUCCESS)
+    })
+}
+
+/// Puts an arriving request in its device's default queue. On failure the caller still owns it.
+pub(super) fn route(kernel: &Kernel, mut wdf: Guard, request: WdfHandle) -> Result<(), NtStatus> {
+    let Request { shape, file, .. } = wdf.known(request);
+    let (major, device) = (shape.major, file.device);
+    let handle = wdf.known::<Device>(device).default_queue;
+    if handle == WdfHandle::NULL || !wdf.known::<Queue>(handle).takes(major) {
+        return Err(NtStatus::INVALID_DEVICE_REQUEST);
+    }
+    insert(kernel, wdf, handle, request, VecDeque::push_back)
+}
+
+/// Moves a request from the driver into a queue. One that was cancelled meanwhile ends at once.
+fn insert(
+    kernel: &Kernel,
+    mut wdf: Guard,
+    handle: WdfHandle,
+    request: WdfHandle,
+    push: fn(&mut VecDeque<WdfHandle>, WdfHandle),
+) -> Result<(), NtStatus> {
+    let queue = wdf.known::<Queue>(handle);
+    if queue.is_purged {
+        return Err(NtStatus::WDF_BUSY);
+    }
+    push(&mut queue.waiting, request);
+    let is_manual = queue.is_manual();
+    let Request {
+        place,
+        is_cancelled,
+        ..
+    } = wdf.known(request);
+    let is_cancelled = *is_cancelled;
+    if let Place::Delivered(source) = std::mem::replace(place, Place::Queued(handle)) {
+        give_back(kernel, &mut wdf, source);
+    }
+
+    if is_cancelled {
+        cancel_if_queued(kernel, wdf, request);
+    } else if !is_manual {
+        if current_irql() > callback_irql(&mut wdf, handle)
+            || chance(kernel.core.options.deferred_dispatch)
+        {
+            kernel.defer(move |kernel| dispatch(kernel, kernel.wdf(), handle));
+        } else {
+            dispatch(kernel, wdf, handle);
+        }
+    }
+    Ok(())
+}
+
+/// Notes that the driver no longer owns one of a queue's requests.
+pub(super) fn give_back(kernel: &Kernel, wdf: &mut Framework, handle: WdfHandle) {
+    let queue = wdf.known::<Queue>(handle);
+    queue.delivered -= 1;
+    if queue.is_purged {
+        kernel.core.queue_drained.notify_all();
+    }
+}
+
+/// The worst level that the queue's callbacks must expect.
+fn callback_irql(wdf: &mut Framework, handle: WdfHandle) -> Irql {
+    if wdf.find(handle).is_some_and(|queue| queue.is_passive()) {
+        Irql::PASSIVE
+    } else {
+        Irql::DISPATCH
+    }
+}
+
+/// Hands the driver the request at `position` in a queue.
+fn deliver(wdf: &mut Framework, handle: WdfHandle, position: usize) -> Option<WdfHandle> {
+    let Body::Queue(queue) = &mut wdf.find(handle)?.body else {
+        return None;
+    };
+    let request = queue.waiting.remove(position)?;
+    queue.delivered += 1;
+    wdf.known::<Request>(request).place = Place::Delivered(handle);
+    Some(request)
+}
+
+/// Presents a parallel queue's requests, whoever sent them, until it is empty.
+fn dispatch<'a>(kernel: &'a Kernel, mut wdf: Guard<'a>, handle: WdfHandle) {
+    while let Some(request) = deliver(&mut wdf, handle, 0) {
+        let irql = callback_irql(&mut wdf, handle);
+        let Queue {
+            config, waiting, ..
+        } = wdf.known(handle);
+        let (config, is_last) = (*config, waiting.is_empty());
+        let shape = wdf.known::<Request>(request).shape;
+        let is_empty = shape.major != Major::Control && shape.input_len + shape.output_len == 0;
+        if is_empty && config.allow_zero_length_requests == 0 {
+            request::end(kernel, wdf, request, NtStatus::SUCCESS, 0);
+        } else {
+            drop(wdf);
+            as_handler(|| present(kernel, irql, &config, handle, request, shape));
+        }
+        if is_last {
+            return;
+        }
+        wdf = kernel.wdf();
+    }
+}
+
+fn present(
+    kernel: &Kernel,
+    irql: Irql,
+    config: &QueueConfig,
+    queue: WdfHandle,
+    request: WdfHandle,
+    shape: Shape,
+) {
+    let Shape {
+        major,
+        code,
+        input_len,
+        output_len,
+    } = shape;
+    match (major, *config) {
+        (
+            Major::Read,
+            QueueConfig {
+                evt_io_read: Some(read),
+                ..
+            },
+        ) => {
+            kernel.call_driver("EvtIoRead", irql, || read(queue, request, output_len));
+        }
+        (
+            Major::Write,
+            QueueConfig {
+                evt_io_write: Some(write),
+                ..
+            },
+        ) => {
+            kernel.call_driver("EvtIoWrite", irql, || write(queue, request, input_len));
+        }
+        (
+            Major::Control,
+            QueueConfig {
+                evt_io_device_control: Some(control),
+                ..
+            },
+        ) => {
+            let call = || control(queue, request, output_len, input_len, code);
+            kernel.call_driver("EvtIoDeviceControl", irql, call);
+        }
+        (
+            _,
+            QueueConfig {
+                evt_io_default: Some(any),
+                ..
+            },
+        ) => {
+            kernel.call_driver("EvtIoDefault", irql, || any(queue, request));
+        }
+        _ => request::end(
+            kernel,
+            kernel.wdf(),
+            request,
+            NtStatus::INVALID_DEVICE_REQUEST,
+            0,
+        ),
+    }
+}
+
+fn as_handler(handle_io: impl FnOnce()) {
+    Thread::with(|thread| {
+        let outer = thread.is_handling_io.replace(true);
+        handle_io();
+        thread.is_handling_io.set(outer);
+    });
+}
+
+/// Takes a request out of its queue, if it is in one, and ends it or tells the driver to.
+pub(super) fn cancel_if_queued(kernel: &Kernel, mut wdf: Guard, request: WdfHandle) {
+    let Some(&mut Body::Request(Request {
+        place: Place::Queued(handle),
+        ..
+    })) = wdf.find(request).map(|found| &mut found.body)
+    else {
+        return;
+    };
+    let Queue {
+        config, waiting, ..
+    } = wdf.known(handle);
+    let (callback, position) = (
+        config.evt_io_canceled_on_queue,
+        waiting.iter().position(|&r| r == request),
+    );
+    deliver(
+        &mut wdf,
+        handle,
+        position.expect("a queued request is in its queue"),
+    );
+    let Some(callback) = callback else {
+        return request::end(kernel, wdf, request, NtStatus::CANCELLED, 0);
+    };
+    let irql = callback_irql(&mut wdf, handle);
+    drop(wdf);
+    let tell = move |kernel: &Kernel| {
+        as_handler(|| {
+            kernel.call_driver("EvtIoCanceledOnQueue", irql, || callback(handle, request))
+        });
+    };
+    if current_irql() > irql {
+        kernel.defer(tell)
+    } else {
+        tell(kernel)
+    }
+}
+
+/// Cancels the chosen requests, oldest first, and says how many there were.
+pub(crate) fn cancel_where(kernel: &Kernel, is_chosen: impl Fn(&Request) -> bool) -> usize {
+    let mut chosen = Vec::new();
+    for (handle, request) in kernel.wdf().all::<Request>() {
+        if request.place != Place::Ending && is_chosen(request) {
+            request.is_cancelled = true;
+            chosen.push(handle);
+        }
+    }
+    chosen.sort();
+    chosen
+        .iter()
+        .for_each(|&request| cancel_if_queued(kernel, kernel.wdf(), request));
+    chosen.len()
+}
+
+/// What follows a file's cleanup. Requests that the driver holds, or that come later, are spared.
+pub(super) fn cancel_queued_of(kernel: &Kernel, file: WdfHandle) {
+    cancel_where(kernel, |request| {
+        request.file.object == file && matches!(request.place, Place::Queued(_))
+    });
+}
+
+/// Refuses new requests, cancels those that wait, and waits for those that the driver holds.
+pub(super) fn purge(kernel: &Kernel, handle: WdfHandle) {
+    if Thread::with(|thread| thread.is_handling_io.get()) {
+        kernel.report(
+            Rule::QueueState,
+            "an I/O handler waits for a queue to drain",
+        );
+    }
+    fn queue(wdf: &mut Framework, handle: WdfHandle) -> Option<&mut Queue> {
+        super::object::Kind::of(&mut wdf.find(handle)?.body)
+    }
+    let mut wdf = kernel.wdf();
+    while let Some(queue) = queue(&mut wdf, handle) {
+        queue.is_purged = true;
+        let Some(&request) = queue.waiting.front() else {
+            break;
+        };
+        cancel_if_queued(kernel, wdf, request);
+        wdf = kernel.wdf();
+    }
+    let is_busy = |wdf: &mut Framework| queue(wdf, handle).is_some_and(|queue| queue.delivered > 0);
+    drop(kernel.wait(
+        "the requests that the driver took from a queue",
+        &kernel.core.queue_drained,
+        wdf,
+        is_busy,
+    ));
+}
+
+fn status_of(outcome: Result<(), NtStatus>) -> Checked<NtStatus> {
+    Ok(outcome.err().unwrap_or(NtStatus::SUCCESS))
+}
+
+pub(super) extern "win64" fn enqueue(
+    _: Globals,
+    device: WdfHandle,
+    request: WdfHandle,
+) -> NtStatus {
+    fallible("WdfDeviceEnqueueRequest", Irql::DISPATCH, |kernel| {
+        let mut wdf = kernel.wdf();
+        let arriving = request::owned(&mut wdf, request)?;
+        if arriving.place != Place::Arriving || arriving.file.device != device {
+            return Err(Stop(
+                Rule::InvalidHandle,
+                "the request is not arriving at this device".into(),
+            ));
+        }
+        status_of(route(kernel, wdf, request))
+    })
+}
+
+pub(super) extern "win64" fn forward(
+    _: Globals,
+    request: WdfHandle,
+    target: WdfHandle,
+) -> NtStatus {
+    const NAME: &str = "WdfRequestForwardToIoQueue";
+    export(NAME, Irql::DISPATCH, |kernel| {
+        let mut wdf = kernel.wdf();
+        let device = wdf.get::<Queue>(target)?.device;
+        let Request { place, file, .. } = request::owned(&mut wdf, request)?;
+        if file.device != device || !matches!(*place, Place::Delivered(source) if source != target)
+        {
+            return Ok(NtStatus::INVALID_DEVICE_REQUEST);
+        }
+        if kernel.should_fail(NAME) {
+            return Ok(NtStatus::WDF_BUSY);
+        }
+        status_of(insert(kernel, wdf, target, request, VecDeque::push_back))
+    })
+}
+
+pub(super) extern "win64" fn requeue(_: Globals, request: WdfHandle) -> NtStatus {
+    export("WdfRequestRequeue", Irql::DISPATCH, |kernel| {
+        let mut wdf = kernel.wdf();
+        let place = request::owned(&mut wdf, request)?.place;
+        match place {
+            Place::Delivered(source) if wdf.known::<Queue>(source).is_manual() => {
+                status_of(insert(kernel, wdf, source, request, VecDeque::push_front))
+            }
+            _ => Ok(NtStatus::INVALID_DEVICE_REQUEST),
+        }
+    })
+}
+
+pub(super) extern "win64" fn retrieve_next(
+    _: Globals,
+    queue: WdfHandle,
+    request: Ptr<WdfHandle>,
+) -> NtStatus {
+    export("WdfIoQueueRetrieveNextRequest", Irql::DISPATCH, |kernel| {
+        let mut wdf = kernel.wdf();
+        if !wdf.get::<Queue>(queue)?.is_manual() {
+            return Ok(NtStatus::INVALID_DEVICE_STATE);
+        }
+        let next = deliver(&mut wdf, queue, 0);
+        request.write(next.unwrap_or(WdfHandle::NULL))?;
+        Ok(next.map_or(NtStatus::NO_MORE_ENTRIES, |_| NtStatus::SUCCESS))
+    })
+}
+
+pub(super) extern "win64" fn purge_synchronously(_: Globals, queue: WdfHandle) {
+    export("WdfIoQueuePurgeSynchronously", Irql::PASSIVE, |kernel| {
+        kernel.wdf().get::<Queue>(queue)?;
+        purge(kernel, queue);
+        Ok(())
+    })
+}
