@@ -30,6 +30,8 @@ pub struct Status {
     /// While active.
     pub device: Option<PhysicalDevice>,
     pub has_started: bool,
+    /// One thread at a time announces the ports' changes, so that they stay in order.
+    pub announcing: bool,
 }
 
 impl Adapter {
@@ -53,6 +55,7 @@ impl Adapter {
                 ports: Vec::new(),
                 device: None,
                 has_started: false,
+                announcing: false,
             }),
             removed: AtomicBool::new(false),
         })
@@ -87,6 +90,7 @@ impl Adapter {
         self.driver.announce(&event(&self.info(), kind));
     }
 
+    /// For the thread that has set `announcing`, which this clears.
     pub fn announce_port_changes(&self) {
         while let Some(event) = self.take_port_change() {
             self.driver.announce(&event);
@@ -95,13 +99,14 @@ impl Adapter {
 
     fn take_port_change(&self) -> Option<Event> {
         let status = &mut *self.status.lock();
-        if status.info.state != AdapterState::ACTIVE {
-            return None;
-        }
-        let (kind, port) = status
+        let active = status.info.state == AdapterState::ACTIVE;
+        let change = status
             .ports
             .iter_mut()
-            .find_map(|port| Some((port.take_change()?, port.info)))?;
+            .filter(|_| active)
+            .find_map(|port| Some((port.take_change()?, port.info)));
+        status.announcing = change.is_some();
+        let (kind, port) = change?;
         let (lid, sm_lid, lmc, sm_sl) = (port.lid, port.sm_lid, port.lmc, port.sm_sl);
         Some(Event {
             port: port.number,
@@ -138,7 +143,10 @@ impl PortHandler for Adapter {
             return;
         };
         port.update(reported);
-        drop(status);
-        self.announce_port_changes();
+        let active = status.info.state == AdapterState::ACTIVE;
+        if active && !core::mem::replace(&mut status.announcing, true) {
+            drop(status);
+            self.announce_port_changes();
+        }
     }
 }

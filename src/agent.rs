@@ -38,12 +38,8 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Returns the new agent's id.
-    pub fn register(
-        client: &Shared<Client>,
-        registration: &Registration,
-        process: ProcessId,
-    ) -> Result<u32, Refused> {
+    /// Registers an agent for the current process, and returns its id.
+    pub fn register(client: &Shared<Client>, registration: &Registration) -> Result<u32, Refused> {
         let adapter = find_adapter(client, registration)?;
         let id = client
             .inbox
@@ -52,7 +48,7 @@ impl Agent {
                 Refusal::TOO_MANY_AGENTS => Refused::new(refusal, client.driver.limits.agents),
                 _ => refusal.into(),
             })?;
-        let agent = Self::new(id, client, adapter, registration, process)
+        let agent = Self::new(id, client, adapter, registration)
             .inspect_err(|NoMemory| client.inbox.with_ledger(|ledger| ledger.release_id(id)))?;
         client
             .inbox
@@ -74,7 +70,6 @@ impl Agent {
         client: &Shared<Client>,
         adapter: Shared<Adapter>,
         registration: &Registration,
-        process: ProcessId,
     ) -> Result<Shared<Self>, NoMemory> {
         Shared::new(Self {
             id,
@@ -82,7 +77,7 @@ impl Agent {
                 reserved: [0; _],
                 ..*registration
             },
-            process,
+            process: ProcessId::current(),
             client: client.clone(),
             adapter,
             service: Revocable::empty(),

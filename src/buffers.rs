@@ -12,13 +12,18 @@ use crate::kernel::pinned::{Pinned, UserRange};
 use crate::kernel::pool::{NoMemory, VecExt};
 use crate::kernel::process::{ExitHandler, ExitWatch, ProcessId};
 use crate::kernel::{revocable::Revocable, shared::Shared, system::System};
+use crate::registry::Registry;
 use alloc::vec::Vec;
 use winmad_abi::ring::{AttachRings, MAX_BUFFERS, RegisterBuffer};
 use winmad_abi::{NtStatus, log};
 
 static PINNED: Quota = Quota::new(0);
 
-pub struct Buffers(Mutex<Table>);
+pub struct Buffers {
+    table: Mutex<Table>,
+    /// Each buffer's process, so that no other has to wait for the table as it exits.
+    owners: Registry<ProcessId>,
+}
 
 struct Table {
     buffers: Vec<Buffer>,
@@ -30,7 +35,7 @@ struct Table {
 struct Buffer {
     id: u64,
     client: Shared<Client>,
-    process: ProcessId,
+    process: Shared<ProcessId>,
     pages: Shared<Revocable<Pinned>>,
     charge: Charge,
 }
@@ -39,6 +44,7 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         self.client.detach_rings(self.id);
         drop(self.pages.take());
+        self.client.driver.buffers.owners.remove(&self.process);
     }
 }
 
@@ -47,17 +53,20 @@ impl Buffers {
         PINNED.set_limit(total_limit);
         let exits = ExitWatch::new::<Self>()
             .inspect_err(|status| system.log(log::NO_PROCESS_NOTIFICATION, status.0));
-        Mutex::new(Table {
+        let table = Mutex::new(Table {
             buffers: Vec::new(),
             next_id: 1,
             exits: exits.ok(),
+        })?;
+        Ok(Self {
+            table,
+            owners: Registry::new(),
         })
-        .map(Self)
     }
 
     pub fn stop_watching_exits(&self) {
         // Dropped after the lock, which a running notification may be waiting for.
-        let exits = self.0.lock().exits.take();
+        let exits = self.table.lock().exits.take();
         drop(exits);
     }
 
@@ -68,20 +77,22 @@ impl Buffers {
         request: &RegisterBuffer,
     ) -> Result<u64, NtStatus> {
         let range = UserRange::new(request.address, request.length)?;
-        self.0.lock().check_room(client, range)?;
+        self.table.lock().check_room(client, range)?;
         let charge = PINNED
             .charge(range.span(), Priority::Essential)
             .map_err(|NoMemory| NtStatus::QUOTA_EXCEEDED)?;
         // Outside the lock: paging in a gigabyte must not hold up every exit on the machine.
         let pages = Shared::new(Revocable::new(Pinned::new(range)?))?;
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         table.check_room(client, range)?;
+        let process = Shared::new(ProcessId::current())?;
+        self.owners.insert(&process)?;
         let id = table.next_id;
         table.next_id += 1;
         table.buffers.try_push(Buffer {
             id,
             client: client.clone(),
-            process: ProcessId::current(),
+            process,
             pages,
             charge,
         })?;
@@ -89,7 +100,7 @@ impl Buffers {
     }
 
     pub fn attach_rings(&self, client: &Client, layout: &AttachRings) -> Result<(), NtStatus> {
-        let table = self.0.lock();
+        let table = self.table.lock();
         let buffer = table
             .buffers
             .iter()
@@ -118,7 +129,7 @@ impl Buffers {
 
     /// Returns whether any matched.
     fn release(&self, matches: impl Fn(&Buffer) -> bool) -> bool {
-        let buffers = &mut self.0.lock().buffers;
+        let buffers = &mut self.table.lock().buffers;
         let before = buffers.len();
         buffers.retain(|buffer| !matches(buffer));
         buffers.len() < before
@@ -149,8 +160,9 @@ impl ExitHandler for Buffers {
         // Every exit on the machine comes here, and usually nothing is pinned.
         if PINNED.used() > 0
             && let Ok(driver) = Driver::get()
+            && driver.buffers.owners.iter().any(|owner| *owner == process)
         {
-            driver.buffers.release(|buffer| buffer.process == process);
+            driver.buffers.release(|buffer| *buffer.process == process);
         }
     }
 }

@@ -29,7 +29,7 @@ pub struct Client {
 }
 
 impl File for Client {
-    const IN_CALLER_CONTEXT: u32 = ioctl::REGISTER_BUFFER;
+    const WAITING_IOCTL: u32 = ioctl::DOORBELL;
 
     fn open(opening: Opening<'_>) -> Result<Shared<Self>, NtStatus> {
         let driver = Driver::get()?;
@@ -144,6 +144,9 @@ impl Client {
             return Err(NtStatus::INVALID_DEVICE_STATE);
         }
         let rings = Rings::new(pages, layout)?;
+        // Corrupt rings may lie in the same place, and must be out of use before it is cleared.
+        self.inbox.set_ring(None);
+        rings.clear();
         *send_ring = Some(SendRing::new(rings.clone()));
         self.inbox.set_ring(Some(ReceiveRing::new(rings)));
         Ok(())

@@ -32,12 +32,13 @@ impl Filter for Adapter {
         this.driver.ensure_control_device();
         let mut roster = this.roster.lock();
         let (before, physical) = (this.info(), device.physical());
-        let mut info = AdapterInfo {
-            pci_bus: physical.bus_number().unwrap_or(UNKNOWN),
-            pci_address: physical.address().unwrap_or(UNKNOWN),
-            numa_node: physical.numa_node().unwrap_or(UNKNOWN),
-            ..before
-        };
+        let mut info = before;
+        // Sleep moves nothing, and these calls may be paged out while the disk is still waking.
+        if before.state != AdapterState::ASLEEP {
+            info.pci_bus = physical.bus_number().unwrap_or(UNKNOWN);
+            info.pci_address = physical.address().unwrap_or(UNKNOWN);
+            info.numa_node = physical.numa_node().unwrap_or(UNKNOWN);
+        }
         let opened = open(this, &mut roster, device, &physical, &mut info);
         (info.state, info.detail) = match opened {
             Ok(()) => (AdapterState::ACTIVE, 0),
@@ -54,6 +55,7 @@ impl Filter for Adapter {
 
         let mut status = this.status.lock();
         (status.info, status.device) = (info, opened.ok().map(|()| physical));
+        status.announcing = true;
         let had_started = core::mem::replace(&mut status.has_started, true);
         drop(status);
         if !had_started {

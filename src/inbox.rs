@@ -80,7 +80,7 @@ impl Inbox {
         else {
             return complete(state, Unqueued(read.0, NtStatus::FILE_CLOSED));
         };
-        if read.0.origin().stamp != self.cancels() {
+        if *read.0.stamp() != self.cancels() {
             return complete(state, Unqueued(read.0, NtStatus::CANCELLED));
         }
         if outlets.reads.at_most() > 0 || ledger.backlog().is_empty() {

@@ -13,14 +13,14 @@ use winmad_abi::ring::{DeregisterBuffer, Doorbell};
 use winmad_abi::{NtStatus, Query, ReportHeader, read_sized};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub fn dispatch(client: &Shared<Client>, mut request: Request, code: u32) {
+pub fn dispatch(client: &Shared<Client>, request: Request, code: u32) {
     if let Err(status) = client.check_open() {
         return request.complete(status, 0);
     }
-    let (buffers, process) = (&client.driver.buffers, request.origin().process);
+    let buffers = &client.driver.buffers;
     match code {
         ioctl::REGISTER => answer(request, plain, |registration: Registration| {
-            Agent::register(client, &registration, process)
+            Agent::register(client, &registration)
                 .map(u64::from)
                 .map_err(Refused::status)
         }),
@@ -28,7 +28,7 @@ pub fn dispatch(client: &Shared<Client>, mut request: Request, code: u32) {
             request,
             sized::<_, 0>,
             |TryRegister { registration, .. }| {
-                Ok(match Agent::register(client, &registration, process) {
+                Ok(match Agent::register(client, &registration) {
                     Ok(id) => Verdict {
                         id: id.into(),
                         ..Default::default()

@@ -56,17 +56,19 @@ impl Rings {
         if send.start < receive_end && receive.start < send_end {
             return Err(NtStatus::INVALID_PARAMETER);
         }
-        let rings = Shared::new(Self {
+        Ok(Shared::new(Self {
             buffer: layout.buffer,
             pages,
             send,
             receive,
             corrupt: AtomicBool::new(false),
-        })?;
-        for ring in [send, receive] {
-            rings.pages.write(ring.start, &[0; CONTROL_SIZE]);
+        })?)
+    }
+
+    pub fn clear(&self) {
+        for ring in [self.send, self.receive] {
+            self.pages.write(ring.start, &[0; CONTROL_SIZE]);
         }
-        Ok(rings)
     }
 
     pub fn check(&self) -> Result<(), NtStatus> {
@@ -286,6 +288,10 @@ impl Space {
 
     /// Shows the entry to the client, even if its ring was detached while it was being filled.
     pub fn publish(self, attached: Option<&mut ReceiveRing>) {
+        if self.rings.check().is_err() {
+            // New rings may already lie in their place.
+            return;
+        }
         self.rings
             .pages
             .store(self.rings.receive.start + PRODUCER, self.after.to_bits());

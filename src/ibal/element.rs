@@ -118,8 +118,8 @@ impl Arrival<'_> {
         if length > limit {
             return Err(length);
         }
-        // SAFETY: that is within IBAL's own size for the buffer, less every overstatement that
-        // can be told from above IBAL.
+        // SAFETY: IBAL's word for the buffer's size is all that there is, less each overstatement
+        // that shows. A sender that lies in both its first and last segments defeats this.
         Ok(unsafe { slice::from_raw_parts(raw.p_mad_buf, length as usize) })
     }
 }

@@ -1,8 +1,7 @@
 //! The control device, through which programs reach the driver.
 
 use super::framework::{Name, OWNER, attributes, check, drop_owner, owner, set_owner, to_status};
-use super::process::ProcessId;
-use super::request::{self, Opening, Origin, Request};
+use super::request::{self, Opening, Request};
 use super::{shared::Shared, system::System};
 use core::marker::PhantomData;
 use core::ptr::{NonNull, null_mut};
@@ -18,15 +17,18 @@ const DEVICE_NAME: &str = r"\Device\WinMad";
 const LINK_NAME: &str = r"\DosDevices\WinMad";
 
 /// An open handle. Every call is at passive level, and any number can run at once.
+///
+/// A request that never waits is served on its sender's thread. Through a queue, any thread that
+/// is dispatching might take it, and one sender's writes could change places.
 pub trait File: Sized + Send + Sync {
-    /// The ioctl whose handler must run in its sender's process.
-    const IN_CALLER_CONTEXT: u32;
+    /// The ioctl that may wait, as reads do. Only a request that came through a queue can be parked.
+    const WAITING_IOCTL: u32;
 
     /// Runs on the opener's thread.
     fn open(opening: Opening<'_>) -> Result<Shared<Self>, NtStatus>;
     /// The last handle is closed. Other calls may still be running, and more may come.
     fn cleanup(&self);
-    /// Noted in a request's [`Origin`] before its sender is told that it is pending. Any level.
+    /// Noted in a request that may wait, before its sender is told that it is pending.
     fn stamp(&self) -> u64;
     fn read(&self, request: Request);
     fn write(&self, request: Request);
@@ -77,7 +79,6 @@ impl ControlDevice {
             PowerManaged: _WDF_TRI_STATE::WdfFalse,
             DefaultQueue: 1,
             EvtIoRead: Some(read::<F>),
-            EvtIoWrite: Some(write::<F>),
             EvtIoDeviceControl: Some(ioctl::<F>),
         });
         config.Settings.Parallel.NumberOfPresentedRequests = u32::MAX;
@@ -224,41 +225,48 @@ unsafe extern "C" fn in_caller_context<F: File>(device: WDFDEVICE, handle: WDFRE
     unsafe {
         call_unsafe_wdf_function_binding!(WdfRequestGetParameters, handle, &raw mut parameters)
     };
-    let stays_here = parameters.Type == _WDF_REQUEST_TYPE::WdfRequestTypeDeviceControl
+    let code = (parameters.Type == _WDF_REQUEST_TYPE::WdfRequestTypeDeviceControl)
         // SAFETY: the type selects this member.
-        && unsafe { parameters.Parameters.DeviceIoControl.IoControlCode } == F::IN_CALLER_CONTEXT;
-    let handler = |file: &Shared<F>, mut request: Request| {
-        *request.origin() = Origin {
-            process: ProcessId::current(),
-            stamp: file.stamp(),
-        };
-        if !stays_here {
+        .then_some(unsafe { parameters.Parameters.DeviceIoControl.IoControlCode });
+    let is_write = parameters.Type == _WDF_REQUEST_TYPE::WdfRequestTypeWrite;
+    // SAFETY: it has no requirements.
+    let is_passive = unsafe { ntddk::KeGetCurrentIrql() } == 0;
+    let handler = |file: &Shared<F>, mut request: Request| match code {
+        // Only another driver can be above passive level here.
+        _ if !is_passive => request.complete(NtStatus::INVALID_DEVICE_REQUEST, 0),
+        Some(code) if code != F::WAITING_IOCTL => unsuspendable(|| F::ioctl(file, request, code)),
+        // SAFETY: the type selects this member. A queue would complete an empty one in this way.
+        _ if is_write && unsafe { parameters.Parameters.Write.Length } == 0 => {
+            request.finish(Ok(0))
+        }
+        _ if is_write => unsuspendable(|| file.write(request)),
+        _ => {
+            *request.stamp() = file.stamp();
             // SAFETY: this is the callback from which a request may be enqueued.
             let enqueue = |handle| unsafe {
                 call_unsafe_wdf_function_binding!(WdfDeviceEnqueueRequest, device, handle)
             };
-            return request
+            request
                 .hand_back(enqueue)
                 .unwrap_or_else(request::Unqueued::complete);
-        }
-        // SAFETY: it has no requirements. Only another driver can be above passive level here.
-        match unsafe { ntddk::KeGetCurrentIrql() } {
-            0 => F::ioctl(file, request, F::IN_CALLER_CONTEXT),
-            _ => request.complete(NtStatus::INVALID_DEVICE_REQUEST, 0),
         }
     };
     // SAFETY: this is a callback of that device.
     unsafe { dispatch(handle, handler) };
 }
 
+/// A thread that was suspended with access to a service would hold up the adapter's power-down.
+fn unsuspendable(work: impl FnOnce()) {
+    // SAFETY: the region is left below, on this thread.
+    unsafe { ntddk::KeEnterCriticalRegion() };
+    work();
+    // SAFETY: it was entered above.
+    unsafe { ntddk::KeLeaveCriticalRegion() };
+}
+
 unsafe extern "C" fn read<F: File>(_: WDFQUEUE, request: WDFREQUEST, _length: usize) {
     // SAFETY: this is a callback of that device.
     unsafe { dispatch::<F>(request, |file, request| file.read(request)) };
-}
-
-unsafe extern "C" fn write<F: File>(_: WDFQUEUE, request: WDFREQUEST, _length: usize) {
-    // SAFETY: this is a callback of that device.
-    unsafe { dispatch::<F>(request, |file, request| file.write(request)) };
 }
 
 unsafe extern "C" fn ioctl<F: File>(
@@ -269,5 +277,7 @@ unsafe extern "C" fn ioctl<F: File>(
     code: u32,
 ) {
     // SAFETY: this is a callback of that device.
-    unsafe { dispatch::<F>(request, |file, request| F::ioctl(file, request, code)) };
+    unsuspendable(|| unsafe {
+        dispatch::<F>(request, |file, request| F::ioctl(file, request, code))
+    });
 }

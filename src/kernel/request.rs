@@ -1,7 +1,6 @@
 //! I/O requests, and queues in which they can wait.
 
 use super::framework::{ContextType, attributes, check};
-use super::process::ProcessId;
 use core::ptr::{NonNull, null_mut};
 use core::{marker::PhantomData, slice};
 use wdk_sys::{
@@ -10,17 +9,9 @@ use wdk_sys::{
 };
 use winmad_abi::NtStatus;
 
-/// What was true on the sender's thread. A handler may run later, and on another.
-#[derive(Clone, Copy)]
-pub struct Origin {
-    pub process: ProcessId,
-    /// From `File::stamp`.
-    pub stamp: u64,
-}
-
 /// It starts out zeroed. Invariant: `output` is the request's output buffer, once mapped.
 struct Context {
-    origin: Origin,
+    stamp: u64,
     output: Option<NonNull<u8>>,
     output_length: usize,
 }
@@ -50,8 +41,9 @@ impl Request {
         unsafe { self.context.as_mut() }
     }
 
-    pub fn origin(&mut self) -> &mut Origin {
-        &mut self.context().origin
+    /// From `File::stamp`.
+    pub fn stamp(&mut self) -> &mut u64 {
+        &mut self.context().stamp
     }
 
     /// An ioctl's input and output share their memory, which is why this borrows `self`.

@@ -98,7 +98,7 @@ code! {
         ADAPTER_SLEPT = 3,
         /// For a rebalance, or as the first step of a removal.
         ADAPTER_STOPPED = 4,
-        /// After sleep or a stop. Its agents are back. Any change to its ports follows.
+        /// After sleep or a stop. If it is active, its agents are back, and any change to its ports follows.
         ADAPTER_WOKE = 5,
         PORT_STATE = 6,
         /// The LID or the LMC.
