@@ -1,0 +1,386 @@
+//! The threads that move packets, fire timers and run the client's MAD callbacks.
+
+use std::sync::{Arc, Weak};
+
+use winmad_ibal_sys as sys;
+use winmad_sim_fabric::{Hca, Mad, Packet, Receiver};
+use winmad_sim_nt::{Irql, Kernel, spin_locks_held};
+use winmad_sim_sched::{self as sched, Condvar, JoinHandle, Mutex};
+
+use crate::adapter::{Health, QpId};
+use crate::send::{Address, Peer, Transmission, Work};
+use crate::smi::{self, Incoming, Outgoing};
+use crate::state::{Delivery, Effect, Effects, State};
+use crate::worker::Worker;
+use crate::{Misuse, Result};
+
+/// A machine's access layer, which all of its adapters share.
+pub struct Ibal(pub(crate) Arc<Model>);
+
+impl Ibal {
+    /// Starts IBAL's threads.
+    ///
+    /// # Panics
+    /// If the kernel has had an IBAL before.
+    pub fn start(kernel: &Kernel) -> Self {
+        let model = Arc::new_cyclic(|this| Model {
+            this: this.clone(),
+            kernel: kernel.clone(),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            timers_changed: Condvar::new(),
+            dpcs: Worker::default(),
+            system: Worker::default(),
+            pnp: Worker::default(),
+            threads: Mutex::default(),
+        });
+        assert!(
+            kernel
+                .extension()
+                .set(Box::new(Arc::downgrade(&model)))
+                .is_ok(),
+            "a machine has one IBAL"
+        );
+        model.spawn("ibal timer", Model::serve_timers);
+        model.spawn("ibal system", |model| model.system.serve(model));
+        model.spawn("ibal pnp", |model| model.pnp.serve(model));
+        if sched::is_seeded() {
+            for name in ["ibal dpc 0", "ibal dpc 1"] {
+                model.spawn(name, |model| model.dpcs.serve(model));
+            }
+        }
+        Self(model)
+    }
+
+    /// Ends IBAL's threads, and reports whatever clients still hold. Every stack should be gone.
+    pub fn stop(&self) {
+        self.end_threads();
+        self.0.change(Context::System, |state, effects| {
+            state.report_leaks(effects)
+        });
+    }
+
+    fn end_threads(&self) {
+        let model = &self.0;
+        model.change(Context::System, |state, effects| {
+            state.is_stopped = true;
+            effects.push(Effect::WakeTimerThread);
+        });
+        [&model.dpcs, &model.system, &model.pnp]
+            .into_iter()
+            .for_each(Worker::close);
+        let threads = std::mem::take(&mut *model.threads.lock());
+        // After a crash or a failed test, a thread may be stuck in the driver for good.
+        if !model.kernel.is_crashed() && !std::thread::panicking() {
+            threads.into_iter().for_each(JoinHandle::join);
+        }
+    }
+}
+
+impl Drop for Ibal {
+    fn drop(&mut self) {
+        self.end_threads();
+    }
+}
+
+/// What the current thread is to the callbacks that it runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Context {
+    /// Inside a client's call, on its stack, at `DISPATCH_LEVEL`.
+    Call,
+    Dpc,
+    /// A system thread, at `PASSIVE_LEVEL`.
+    System,
+}
+
+pub(crate) struct Model {
+    pub this: Weak<Model>,
+    pub kernel: Kernel,
+    pub state: Mutex<State>,
+    /// For those who wait for objects to fall idle or references to be dropped.
+    pub changed: Condvar,
+    timers_changed: Condvar,
+    dpcs: Worker,
+    system: Worker,
+    pub pnp: Worker,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Model {
+    pub fn of(kernel: &Kernel) -> Option<Arc<Self>> {
+        kernel
+            .extension()
+            .get()?
+            .downcast_ref::<Weak<Self>>()?
+            .upgrade()
+    }
+
+    pub fn spawn(&self, name: &str, body: impl FnOnce(&Self) + Send + 'static) {
+        let model = self.this.upgrade().expect("the caller has a reference");
+        let thread = sched::spawn(name, move || body(&model));
+        let mut threads = self.threads.lock();
+        threads.retain(|thread| !thread.is_finished());
+        threads.push(thread);
+    }
+
+    pub fn report(&self, misuse: Misuse, message: String) {
+        self.kernel.report(misuse.rule(), message);
+    }
+
+    /// Changes the state, and then does what follows from that.
+    pub fn change<R>(
+        &self,
+        context: Context,
+        change: impl FnOnce(&mut State, &mut Effects) -> R,
+    ) -> R {
+        let mut effects = Effects::new();
+        let result = change(&mut self.state.lock(), &mut effects);
+        self.changed.notify_all();
+        for effect in effects {
+            self.carry_out(effect, context);
+        }
+        result
+    }
+
+    fn carry_out(&self, effect: Effect, context: Context) {
+        let defer = || sched::is_seeded() && sched::chance(0.5);
+        match effect {
+            Effect::Deliver(delivery) => self.deliver(&delivery, context),
+            Effect::Transmit(qp) if defer() => self
+                .dpcs
+                .post(move |model| model.transmit(qp, Context::Dpc)),
+            Effect::Transmit(qp) => self.transmit(qp, context),
+            Effect::Receive(qp) if defer() => self.dpcs.post(move |model| model.receive(qp)),
+            Effect::Receive(qp) => self.receive(qp),
+            Effect::Scan => self.pnp.post(Self::scan),
+            Effect::WakeTimerThread => self.timers_changed.notify_one(),
+            Effect::Report(misuse, message) => self.report(misuse, message),
+        }
+    }
+
+    fn deliver(&self, delivery: &Delivery, context: Context) {
+        let Delivery {
+            service, callbacks, ..
+        } = *delivery;
+        for (name, callback, element) in [
+            ("mad_recv_cb", callbacks.receive, delivery.received),
+            ("mad_send_cb", callbacks.send, delivery.sent),
+        ] {
+            let Some(element) = element else { continue };
+            // SAFETY: the client registered the callback, with this signature and context.
+            let call = || unsafe { callback(service, callbacks.context, element) };
+            match context {
+                Context::Dpc if spin_locks_held() == 0 => self.kernel.call_dpc(name, call),
+                Context::Dpc | Context::Call => self.kernel.call_driver(name, Irql::DISPATCH, call),
+                Context::System => self.kernel.call_driver(name, Irql::PASSIVE, call),
+            }
+        }
+        self.change(context, |state, _| {
+            state.destroy_implicit_av(delivery.av_parent);
+            state.release(service);
+        });
+    }
+
+    fn transmit(&self, qp: QpId, context: Context) {
+        let hca = self.state.lock().adapters.0[qp.adapter].hca.clone();
+        loop {
+            let Some(transmission) = self.state.lock().post(qp) else {
+                return;
+            };
+            if transmission.route == Outgoing::Firmware && context != Context::System {
+                return self.system.post(move |model| {
+                    model.put_out(qp, &*hca, &transmission, Context::System);
+                    model.transmit(qp, Context::System);
+                });
+            }
+            self.put_out(qp, &*hca, &transmission, context);
+        }
+    }
+
+    /// Takes one packet to the wire or to its local handler, and completes it.
+    fn put_out(&self, qp: QpId, hca: &dyn Hca, transmission: &Transmission, context: Context) {
+        let Transmission {
+            send,
+            route,
+            peer,
+            expects_response,
+            ref packet,
+        } = *transmission;
+        let answer = match route {
+            Outgoing::Wire | Outgoing::Invalid => None,
+            Outgoing::Loop => Some(packet.mad),
+            Outgoing::Cache => hca.local_mad(qp.port, &packet.mad),
+            Outgoing::Firmware => self.ask_firmware(qp.adapter, qp.port, &packet.mad).ok(),
+        };
+        match answer {
+            None if route == Outgoing::Wire => hca.transmit(qp.port, packet),
+            Some(mad) if route != Outgoing::Firmware || expects_response => {
+                self.change(context, |state, effects| {
+                    let address = Address {
+                        lid: state.adapters.port(qp).attributes.lid,
+                        ..Address::default()
+                    };
+                    let own_port = Peer {
+                        address,
+                        qp: peer.qp,
+                        ..Peer::default()
+                    };
+                    state.route(
+                        qp,
+                        if route == Outgoing::Firmware {
+                            &peer
+                        } else {
+                            &own_port
+                        },
+                        mad,
+                        effects,
+                    );
+                })
+            }
+            _ => {}
+        }
+        let Some(send) = send else { return };
+        sched::switch_point();
+        self.change(context, |state, effects| {
+            let failing = &mut state.adapters.0[qp.adapter].failing_transmits;
+            let status = if route != Outgoing::Wire && answer.is_none() {
+                sys::IB_WCS_LOCAL_OP_ERR
+            } else if *failing > 0 {
+                *failing -= 1;
+                sys::IB_WCS_WR_FLUSHED_ERR
+            } else {
+                sys::IB_WCS_SUCCESS
+            };
+            state.transmitted(send, status, effects);
+        });
+    }
+
+    pub fn ask_firmware(&self, adapter: usize, port: u8, request: &Mad) -> Result<Mad> {
+        let hca = self.state.lock().adapters.0[adapter].firmware()?;
+        let reply = hca.local_mad(port, request).ok_or(sys::IB_ERROR)?;
+        if smi::sets_port_info(request) {
+            self.state.lock().adapters.port_mut(adapter, port).was_set = true;
+            self.port_changed(adapter, port);
+        }
+        Ok(reply)
+    }
+
+    fn receive(&self, qp: QpId) {
+        enum Step {
+            Routed,
+            Firmware(Box<(Peer, Mad)>),
+            Drained,
+        }
+        loop {
+            let step = self.change(Context::Dpc, |state, effects| {
+                let Some(mut packet) = state.adapters[qp].arrivals.pop() else {
+                    return Step::Drained;
+                };
+                let port = state.adapters.port(qp);
+                let Some(peer) = port.admit(&packet) else {
+                    return Step::Routed;
+                };
+                match smi::incoming(&mut packet.mad, qp.port, &port.attributes) {
+                    Incoming::Clients => state.route(qp, &peer, packet.mad, effects),
+                    Incoming::Firmware => {
+                        let address = Address {
+                            grh: packet.reply(packet.mad).grh,
+                            ..peer.address
+                        };
+                        return Step::Firmware(Box::new((Peer { address, ..peer }, packet.mad)));
+                    }
+                    Incoming::Dropped => {}
+                }
+                Step::Routed
+            });
+            match step {
+                Step::Routed => {}
+                Step::Firmware(mut exchange) => {
+                    if let Ok(reply) = self.ask_firmware(qp.adapter, qp.port, &exchange.1) {
+                        exchange.1 = reply;
+                        self.change(Context::Dpc, |state, effects| {
+                            state.enqueue(qp, Work::Own(exchange), effects)
+                        });
+                    }
+                }
+                Step::Drained => return,
+            }
+        }
+    }
+
+    /// Reads a port's attributes afresh. Of two readings that overlap, the later one counts.
+    pub fn read_port(&self, adapter: usize, port: u8) {
+        let (hca, reading) = self.change(Context::Dpc, |state, _| {
+            let hca = state.adapters.0[adapter].hca.clone();
+            let (begun, _) = &mut state.adapters.port_mut(adapter, port).readings;
+            *begun += 1;
+            (hca, *begun)
+        });
+        let attributes = hca.port(port);
+        let mut state = self.state.lock();
+        let port = state.adapters.port_mut(adapter, port);
+        if reading > port.readings.1 {
+            (port.attributes, port.readings.1) = (attributes, reading);
+        }
+    }
+
+    fn port_changed(&self, adapter: usize, port: u8) {
+        self.read_port(adapter, port);
+        self.change(Context::Dpc, State::request_scan);
+    }
+
+    fn serve_timers(&self) {
+        loop {
+            let time = sched::now();
+            while self.change(Context::Dpc, |state, effects| {
+                state.fire_timer(time, effects)
+            }) {}
+            let mut state = self.state.lock();
+            if state.is_stopped {
+                return;
+            }
+            let alarm = state.timers.next_alarm(time);
+            drop(self.timers_changed.wait_until(state, alarm));
+        }
+    }
+}
+
+/// One adapter's interrupts.
+pub(crate) struct Interrupts {
+    pub model: Weak<Model>,
+    pub adapter: usize,
+}
+
+impl Receiver for Interrupts {
+    fn receive(&self, port: u8, packet: &Packet) {
+        let Some(model) = self.model.upgrade() else {
+            return;
+        };
+        let qp = QpId {
+            adapter: self.adapter,
+            port,
+            qpn: packet.dst_qp as u8,
+        };
+        model.change(Context::Dpc, |state, effects| {
+            let adapter = &state.adapters.0[self.adapter];
+            let listens = adapter.is_registered
+                && adapter.health != Health::Dead
+                && adapter.check_port(port).is_ok();
+            if listens && packet.dst_qp <= 1 && state.adapters[qp].arrivals.push(packet.clone()) {
+                effects.push(Effect::Receive(qp));
+            }
+        });
+    }
+
+    fn port_changed(&self, port: u8) {
+        let Some(model) = self.model.upgrade() else {
+            return;
+        };
+        if model.state.lock().adapters.0[self.adapter]
+            .check_port(port)
+            .is_ok()
+        {
+            model.port_changed(self.adapter, port);
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! RMPP as IBAL speaks it: segments, windows and reassembly, with its departures from the standard.
+
+use winmad_sim_fabric::{MAD_SIZE, Mad};
+
+use crate::mad::{Fields, class, method};
+
+const VERSION: usize = 24;
+const TYPE: usize = 25;
+const FLAGS: usize = 26;
+const SEGMENT: usize = 28;
+/// The payload length of a data segment, or the last segment that an acknowledgement permits.
+const LENGTH: usize = 32;
+const HEADER: usize = 36;
+const SA_HEADER: usize = 56;
+
+pub(crate) const DATA: u8 = 1;
+pub(crate) const ACK: u8 = 2;
+pub(crate) const STOP: u8 = 3;
+pub(crate) const ABORT: u8 = 4;
+
+const ACTIVE: u8 = 1;
+const FIRST: u8 = 2;
+const LAST: u8 = 4;
+
+const WINDOW: u32 = 16;
+pub(crate) const DEFAULT_TIMEOUT_MS: u32 = 5000;
+pub(crate) const DEFAULT_RETRIES: u32 = 5;
+
+/// What a service does about RMPP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ServiceType {
+    Default,
+    Rmpp,
+    Raw,
+}
+
+impl ServiceType {
+    fn expects_header(self, mad: &[u8]) -> bool {
+        match self {
+            Self::Default => mad.class() == class::SUBNET_ADMIN || class::is_vendor(mad.class()),
+            Self::Rmpp => true,
+            Self::Raw => false,
+        }
+    }
+
+    pub fn segments(self, mad: &[u8], rmpp_version: u8) -> bool {
+        let by_class = match mad.class() {
+            class::SUBNET_ADMIN => {
+                mad.method() == method::GET_TABLE | method::RESPONSE
+                    || mad.method() & !method::RESPONSE == method::GET_MULTI
+            }
+            class => class::is_vendor(class) && mad[FLAGS] & ACTIVE != 0,
+        };
+        self != Self::Raw && (rmpp_version != 0 || by_class)
+    }
+
+    /// The RMPP type of an arrival that takes part in a transfer.
+    pub fn received_type(self, mad: &[u8]) -> Option<u8> {
+        (self.expects_header(mad) && mad[FLAGS] & ACTIVE != 0).then_some(mad[TYPE])
+    }
+
+    /// Whether IBAL takes a client's send for one of its own control packets, and so frees it.
+    pub fn mistakes_for_control(self, mad: &[u8]) -> bool {
+        self.expects_header(mad) && mad[TYPE] > DATA
+    }
+}
+
+/// IBAL counts a vendor class's OUI as data.
+fn header_size(mad: &[u8]) -> usize {
+    if mad.class() == class::SUBNET_ADMIN {
+        SA_HEADER
+    } else {
+        HEADER
+    }
+}
+
+/// The sender's side of a transfer.
+#[derive(Debug)]
+pub(crate) struct Window {
+    segments: u32,
+    acknowledged: u32,
+    limit: u32,
+    next: u32,
+}
+
+impl Window {
+    pub fn new(message: &[u8], size: u32) -> Self {
+        let header = header_size(message) as u32;
+        let segments = size
+            .saturating_sub(header)
+            .div_ceil(MAD_SIZE as u32 - header)
+            .max(1);
+        Self {
+            segments,
+            acknowledged: 0,
+            limit: 1,
+            next: 1,
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.next <= self.limit
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.acknowledged == self.segments
+    }
+
+    pub fn rewind(&mut self) {
+        self.next = self.acknowledged + 1;
+    }
+
+    /// Returns false for a stale acknowledgement, which changes nothing.
+    pub fn acknowledge(&mut self, ack: &Mad) -> bool {
+        if ack.be32(SEGMENT) < self.acknowledged {
+            return false;
+        }
+        self.acknowledged = ack.be32(SEGMENT).min(self.segments);
+        self.limit = ack.be32(LENGTH).clamp(self.acknowledged, self.segments);
+        self.next = self.next.max(self.acknowledged + 1);
+        true
+    }
+
+    /// Cuts the next segment from `message`, whose RMPP header it overwrites for good.
+    pub fn cut(&mut self, message: &mut [u8], size: u32) -> Mad {
+        let number = self.next.min(self.segments);
+        self.next = number + 1;
+        let header = header_size(message);
+        let data = MAD_SIZE - header;
+        let (first, last) = (number == 1, number == self.segments);
+        let payload = size.wrapping_sub(HEADER as u32);
+        let length = match (first, last) {
+            // Outside the SA's class, IBAL counts the header into the last segment's payload.
+            (_, true) if header == HEADER => size - data as u32 * (self.segments - 1),
+            (_, true) => payload.wrapping_sub(data as u32 * (self.segments - 1)),
+            (true, false) => payload.wrapping_add((header - HEADER) as u32 * (self.segments - 1)),
+            (false, false) => 0,
+        };
+        let flags = ACTIVE | if first { FIRST } else { 0 } | if last { LAST } else { 0 };
+        write_header(message, DATA, flags, number, length);
+
+        let start = header + data * (number as usize - 1);
+        let data = &message[start..(size as usize).clamp(start, start + data)];
+        let mut segment = [0; MAD_SIZE];
+        segment[..header].copy_from_slice(&message[..header]);
+        segment[header..][..data.len()].copy_from_slice(data);
+        segment
+    }
+}
+
+fn write_header(mad: &mut [u8], kind: u8, flags: u8, segment: u32, length: u32) {
+    mad[VERSION..SEGMENT].copy_from_slice(&[1, kind, flags, 0]);
+    mad.set_be32(SEGMENT, segment);
+    mad.set_be32(LENGTH, length);
+}
+
+/// The receiver's side of a transfer.
+#[derive(Debug, Default)]
+pub(crate) struct Reassembly {
+    bytes: Vec<u8>,
+    received: u32,
+    limit: u32,
+}
+
+/// What one data segment brought about.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub ack: Option<Mad>,
+    /// The whole message, with the size that its sender claims for it.
+    pub message: Option<(Vec<u8>, u32)>,
+}
+
+impl Reassembly {
+    pub fn can_start_with(segment: &Mad) -> bool {
+        segment.be32(SEGMENT) == 1
+    }
+
+    pub fn accept(&mut self, segment: &Mad) -> Progress {
+        let number = segment.be32(SEGMENT);
+        if number != self.received + 1 {
+            let duplicate = number <= self.received;
+            return Progress {
+                ack: duplicate.then(|| self.ack(segment)),
+                message: None,
+            };
+        }
+        let header = header_size(segment);
+        self.bytes
+            .extend_from_slice(&segment[if number == 1 { 0 } else { header }..]);
+        self.received = number;
+
+        let last = segment[FLAGS] & LAST != 0;
+        let window_ends = number >= self.limit;
+        if window_ends {
+            self.limit = number + WINDOW;
+        }
+        let before_last = HEADER + (MAD_SIZE - header) * (number as usize - 1);
+        let size = (before_last as u32).wrapping_add(segment.be32(LENGTH));
+        Progress {
+            ack: (window_ends || last).then(|| self.ack(segment)),
+            message: last.then(|| (std::mem::take(&mut self.bytes), size)),
+        }
+    }
+
+    fn ack(&self, segment: &Mad) -> Mad {
+        let header = header_size(segment);
+        let mut ack = [0; MAD_SIZE];
+        ack[..header].copy_from_slice(&segment[..header]);
+        ack[3] ^= method::RESPONSE;
+        write_header(&mut ack, ACK, ACTIVE, self.received, self.limit);
+        ack
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message(class: u8, size: usize) -> Vec<u8> {
+        let mut message: Vec<u8> = (0..size.max(MAD_SIZE)).map(|i| (i % 251) as u8).collect();
+        message[1] = class;
+        message
+    }
+
+    /// Each segment's payload length, the segments acknowledged, and the size that arrives.
+    fn transfer(class: u8, size: usize) -> (Vec<u32>, Vec<u32>, u32) {
+        let mut sent = message(class, size);
+        let mut window = Window::new(&sent, size as u32);
+        let mut reassembly = Reassembly::default();
+        let (mut lengths, mut acks) = (Vec::new(), Vec::new());
+        loop {
+            assert!(window.is_open());
+            let segment = window.cut(&mut sent, size as u32);
+            lengths.push(segment.be32(LENGTH));
+            let progress = reassembly.accept(&segment);
+            if let Some(ack) = progress.ack {
+                acks.push(ack.be32(SEGMENT));
+                assert!(window.acknowledge(&ack));
+            }
+            if let Some((bytes, claimed)) = progress.message {
+                assert!(window.is_done());
+                assert_eq!(bytes[HEADER..size], sent[HEADER..size]);
+                return (lengths, acks, claimed);
+            }
+        }
+    }
+
+    #[test]
+    fn sa_lengths_are_those_of_the_standard() {
+        assert_eq!(transfer(3, 728), (vec![752, 0, 0, 92], vec![1, 4], 728));
+        assert_eq!(transfer(3, 56), (vec![20], vec![1], 56));
+    }
+
+    #[test]
+    fn a_vendor_message_arrives_36_bytes_too_long() {
+        assert_eq!(transfer(0x32, 256), (vec![256], vec![1], 292));
+        assert_eq!(transfer(0x32, 300), (vec![264, 80], vec![1, 2], 336));
+    }
+
+    #[test]
+    fn every_sixteenth_segment_is_acknowledged() {
+        assert_eq!(transfer(3, 56 + 200 * 40).1, [1, 17, 33, 40]);
+    }
+
+    #[test]
+    fn duplicates_are_acknowledged_again_and_early_segments_dropped() {
+        let mut sent = message(3, 1000);
+        let mut window = Window::new(&sent, 1000);
+        let [first, _, third] = [(); 3].map(|()| window.cut(&mut sent, 1000));
+        let mut reassembly = Reassembly::default();
+        let ack = reassembly.accept(&first).ack;
+        assert!(ack.is_some());
+        assert_eq!(reassembly.accept(&third).ack, None);
+        assert_eq!(reassembly.accept(&first).ack, ack);
+    }
+}

@@ -1,0 +1,10 @@
+//! The model as a client sees it through its tables.
+
+#![allow(
+    clippy::undocumented_unsafe_blocks,
+    reason = "each calls a slot, some wrongly on purpose"
+)]
+
+mod client;
+mod misuse;
+mod quirks;
