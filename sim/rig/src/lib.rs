@@ -1,0 +1,33 @@
+//! What lets a whole-driver test read like a transcript.
+//!
+//! ```no_run
+//! # use winmad_sim_rig::*;
+//! scenario(|rig| {
+//!     let (client, server) = (rig.open(), rig.open());
+//!     let sender = client.agent(rig.on(0));
+//!     server.agent(rig.on(1).serving(PLAIN, [GET]));
+//!     client.send(&Message::request(sender, lid(1), 7).timeout(100, 0));
+//!     server.send(&server.receive().reply());
+//!     assert_eq!(client.receive().tid(), 7);
+//! });
+//! ```
+//!
+//! Every scenario boots the shipped image, and fails on any finding up to and including its unload.
+
+#![forbid(unsafe_code)]
+
+mod client;
+mod message;
+mod rig;
+mod setup;
+
+pub use client::*;
+pub use message::*;
+pub use rig::*;
+pub use setup::*;
+
+pub use winmad_abi::mad::{class, method, method::*};
+pub use winmad_abi::record::Status;
+pub use winmad_abi::{NtStatus, ioctl, parameters};
+pub use winmad_sim_machine::{Error, Machine, Stack, fabric, ibal, nt, sched};
+pub use zerocopy::{FromBytes, IntoBytes};

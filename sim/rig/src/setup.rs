@@ -1,0 +1,129 @@
+//! Booting a [`Rig`] for the length of one scenario.
+
+use std::sync::{Arc, LazyLock};
+
+use winmad_abi::parameters::Parameter;
+use winmad_sim_machine::fabric::Embedded;
+use winmad_sim_machine::nt::{BootError, Faults, GuardPages, Image, Options};
+use winmad_sim_machine::{Config, Machine, Stack, sched};
+
+use crate::Rig;
+
+/// The image of this tree's driver, which is built if need be.
+pub fn shipped_image() -> &'static Image {
+    static IMAGE: LazyLock<Image> = LazyLock::new(|| {
+        let path = winmad_cross::image().expect("the driver should build");
+        Image::open(path).expect("the image should load")
+    });
+    &IMAGE
+}
+
+/// Runs a test on two adapters, under a few schedules.
+#[track_caller]
+pub fn scenario(test: impl Fn(&Rig)) {
+    Setup::new().run(test);
+}
+
+/// A scenario that is not the default one.
+#[derive(Clone)]
+pub struct Setup {
+    /// `None` is the [shipped one](shipped_image).
+    pub image: Option<Image>,
+    pub adapters: usize,
+    pub seeds: u64,
+    pub stacks: Vec<Stack>,
+    pub parameters: Vec<(String, u32)>,
+    pub device_name_lingers: bool,
+    /// `None` is the kernel's default.
+    pub guard_pages: Option<GuardPages>,
+    /// In force from the driver's first instruction.
+    pub faults_at_boot: Option<Faults>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Setup {
+    pub fn new() -> Self {
+        Self {
+            image: None,
+            adapters: 2,
+            seeds: 4,
+            stacks: Vec::new(),
+            parameters: Vec::new(),
+            device_name_lingers: false,
+            guard_pages: None,
+            faults_at_boot: None,
+        }
+    }
+
+    pub fn adapters(self, adapters: usize) -> Self {
+        Self { adapters, ..self }
+    }
+
+    pub fn seeds(self, seeds: u64) -> Self {
+        Self { seeds, ..self }
+    }
+
+    /// The stack of the next adapter, from 0.
+    pub fn stack(mut self, stack: Stack) -> Self {
+        self.stacks.push(stack);
+        self
+    }
+
+    pub fn parameter(mut self, parameter: Parameter, value: u32) -> Self {
+        self.parameters.push((parameter.name.into(), value));
+        self
+    }
+
+    /// Runs the test on a new machine under each seed, or only under `$WINMAD_SEED`.
+    #[track_caller]
+    pub fn run(&self, test: impl Fn(&Rig)) {
+        // Not on a coroutine's small stack.
+        self.image();
+        let chosen = std::env::var("WINMAD_SEED")
+            .ok()
+            .map(|seed| seed.parse().expect("WINMAD_SEED is a number"));
+        for seed in chosen.map_or(0..self.seeds, |seed| seed..seed + 1) {
+            sched::seeded(seed, || self.run_on_threads(&test));
+        }
+    }
+
+    /// Runs the test once. Outside a seeded run, that is on real threads and the real clock.
+    pub fn run_on_threads(&self, test: impl Fn(&Rig)) {
+        let rig = self.boot().expect("the driver should load");
+        test(&rig);
+        assert_eq!(rig.shutdown().len(), 0, "the verifier has findings");
+    }
+
+    /// Boots under the caller's runtime. The caller shuts down, and judges the findings.
+    pub fn boot(&self) -> Result<Rig, BootError> {
+        let (fabric, defaults) = (Embedded::new(self.adapters), Options::default());
+        let kernel = Options {
+            parameters: self.parameters.clone(),
+            device_name_lingers: self.device_name_lingers,
+            guard_pages: self.guard_pages.unwrap_or(defaults.guard_pages),
+            // Shown at once, because a finding often explains an assertion that fails after it.
+            on_finding: Some(Arc::new(|finding| eprintln!("{finding}"))),
+            ..defaults
+        };
+        let config = Config {
+            hcas: fabric.hcas(),
+            kernel,
+            stacks: self.stacks.clone(),
+        };
+        let machine = Machine::boot_with(self.image(), config, |kernel| {
+            self.faults_at_boot
+                .into_iter()
+                .for_each(|faults| kernel.inject(faults));
+        })?;
+        Ok(Rig::new(machine, fabric))
+    }
+
+    fn image(&self) -> &Image {
+        self.image.as_ref().unwrap_or_else(|| shipped_image())
+    }
+}
