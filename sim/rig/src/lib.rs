@@ -19,11 +19,13 @@
 mod client;
 mod message;
 mod rig;
+mod rings;
 mod setup;
 
 pub use client::*;
 pub use message::*;
 pub use rig::*;
+pub use rings::*;
 pub use setup::*;
 
 pub use winmad_abi::mad::{class, method, method::*};
