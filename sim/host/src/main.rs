@@ -1,0 +1,132 @@
+//! `winmad-sim`: boots a simulated machine with the driver loaded, runs a command against it, and
+//! unloads the driver.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!(
+    "the simulator runs the driver's own machine code, so it needs Linux on an x86-64 processor"
+);
+
+mod args;
+mod command;
+mod event;
+mod locate;
+mod server;
+mod stack;
+
+use std::env;
+use std::ffi::OsString;
+use std::panic::{self, AssertUnwindSafe};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, anyhow};
+use clap::Parser;
+use winmad_sim_machine::fabric::Embedded;
+use winmad_sim_machine::nt::{self, Finding, Image};
+use winmad_sim_machine::{Config, Machine};
+use winmad_sim_protocol::{SOCKET_VARIABLE, USER_VARIABLE};
+
+use crate::args::{Args, Boot, Subcommand};
+use crate::command::Supervisor;
+use crate::event::{Console, Wire};
+use crate::server::{Server, Service};
+
+/// `EX_SOFTWARE`: the driver broke a rule, whatever the command made of it.
+const FINDING_STATUS: u8 = 70;
+
+/// Findings so far. Each is printed as it happens.
+static FINDINGS: AtomicUsize = AtomicUsize::new(0);
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    let outcome = match args.subcommand {
+        Some(Subcommand::Event { .. }) => event::send(env::args_os().skip(2)),
+        // A bug check unwinds every thread that is in the kernel, which can include this one.
+        None => {
+            panic::catch_unwind(AssertUnwindSafe(|| run(&args.boot))).unwrap_or(Ok(FINDING_STATUS))
+        }
+    };
+    let status = outcome.unwrap_or_else(|error| {
+        eprintln!("winmad-sim: {error:#}");
+        1
+    });
+    match FINDINGS.load(Ordering::SeqCst) {
+        0 => ExitCode::from(status),
+        count => {
+            eprintln!(
+                "winmad-sim: the verifier made {count} finding{}",
+                if count == 1 { "" } else { "s" }
+            );
+            ExitCode::from(FINDING_STATUS)
+        }
+    }
+}
+
+fn run(boot: &Boot) -> Result<u8> {
+    let supervisor = Supervisor::new()?;
+    let image = load(boot)?;
+
+    let fabric = Embedded::new(boot.adapters.into());
+    let mut config = Config::new(fabric.hcas());
+    let wire = Wire::Embedded(fabric);
+    config.stacks = stack::arrange(&boot.stacks, config.hcas.len(), &wire)?;
+    config.kernel = kernel_options(boot, &supervisor);
+    let machine = Machine::boot(&image, config)
+        .map_err(|error| anyhow!("the driver did not load: {error}"))?;
+
+    let console = Arc::new(Console { machine, wire });
+    let status = serve(boot, &supervisor, &console);
+    console.machine.shutdown();
+    status
+}
+
+fn load(boot: &Boot) -> Result<Image> {
+    let path = locate::driver(boot.driver.as_deref())?;
+    Image::open(&path)
+        .map_err(|error| anyhow!("{error}"))
+        .with_context(|| format!("cannot load {}", path.display()))
+}
+
+fn kernel_options(boot: &Boot, supervisor: &Supervisor) -> nt::Options {
+    let stop_command = supervisor.stopper();
+    let stops_at_first = boot.verifier == args::Verifier::On;
+    let report = move |finding: &Finding| {
+        FINDINGS.fetch_add(1, Ordering::SeqCst);
+        eprintln!("winmad-sim: {finding}");
+        if finding.fatal || stops_at_first {
+            stop_command();
+        }
+    };
+    nt::Options {
+        verifier: boot.verifier.into(),
+        parameters: boot.parameters.clone(),
+        on_finding: Some(Arc::new(report)),
+        ..nt::Options::default()
+    }
+}
+
+/// Serves the device for as long as the command runs.
+fn serve(boot: &Boot, supervisor: &Supervisor, console: &Arc<Console>) -> Result<u8> {
+    let server = Server::start(Service {
+        kernel: console.machine.kernel().clone(),
+        original_protocol: boot.original_protocol,
+        console: Arc::clone(console),
+    })?;
+    let environment: Vec<(OsString, OsString)> = vec![
+        (SOCKET_VARIABLE.into(), server.path().into()),
+        (USER_VARIABLE.into(), boot.user.to_string().into()),
+        ("PATH".into(), locate::search_path()?),
+    ];
+    let status = match boot.command.as_slice() {
+        [] => {
+            eprintln!(
+                "winmad-sim: the driver is loaded. Try `winmadctl list`; leave this shell to unload it."
+            );
+            let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty());
+            supervisor.run(&[shell.unwrap_or_else(|| "/bin/sh".into())], &environment)
+        }
+        command => supervisor.run(command, &environment),
+    };
+    server.stop().and(status)
+}
