@@ -28,7 +28,7 @@ mod verifier;
 mod wdf;
 
 pub use cpu::{Irql, current_irql, routine, spin_locks_held};
-pub use image::{Image, LoadError};
+pub use image::{Image, Line, LoadError};
 pub use kernel::{BootError, Counters, Kernel};
 pub use ntos::LogEntry;
 pub use options::{FindingObserver, GuardPages, Options, Verifier};

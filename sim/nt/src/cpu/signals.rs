@@ -1,4 +1,4 @@
-//! Processor exceptions: faults become bug checks, and traps count instructions.
+//! Processor exceptions: faults become bug checks, and traps count instructions and lines.
 
 use std::arch::{asm, naked_asm};
 use std::ffi::{c_int, c_void};
@@ -54,7 +54,10 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
     Thread::with(|thread| match thread.kernel() {
         kernel if is_step => count_step(kernel, registers),
         Some(kernel) if is_from_processor => {
-            if !emulate_irql_access(kernel, thread, registers) {
+            let trapped_at = (registers[REG_RIP as usize] as usize).wrapping_sub(1);
+            if signal == SIGTRAP && kernel.core.instance.take_breakpoint(trapped_at) {
+                registers[REG_RIP as usize] -= 1;
+            } else if !emulate_irql_access(kernel, thread, registers) {
                 divert(thread, signal, address, registers);
             }
         }

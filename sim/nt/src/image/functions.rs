@@ -6,8 +6,10 @@ const HAS_HANDLER: u8 = 1;
 const IS_CHAINED: u8 = 4;
 
 /// The functions that use the stack, in order of address.
+#[derive(Clone)]
 pub(super) struct Functions(Vec<Function>);
 
+#[derive(Clone)]
 struct Function {
     code: Range<u32>,
     /// The bytes between the stack pointer and the return address, once the prologue has run.

@@ -48,7 +48,12 @@ impl Image {
         for section in &self.0.sections {
             mapping.protect(section.range.clone(), PROT_READ | PROT_WRITE)?;
             self.fill(&mapping, section);
-            mapping.protect(section.range.clone(), section.access)?;
+            let is_patched = section.is_code() && self.0.breakpoints.is_some();
+            let patching = if is_patched { PROT_WRITE } else { 0 };
+            mapping.protect(section.range.clone(), section.access | patching)?;
+        }
+        if let Some(breakpoints) = &self.0.breakpoints {
+            breakpoints.plant(mapping.address());
         }
         Ok(mapping)
     }
@@ -94,6 +99,17 @@ impl Instance {
     pub(crate) fn code_at(&self, address: usize) -> &[u8] {
         self.offset_of(address)
             .map_or(&[], |offset| &self.image.0.memory[offset as usize..])
+    }
+
+    /// Notes and removes a coverage breakpoint. False if there never was one at this address.
+    pub(crate) fn take_breakpoint(&self, address: usize) -> bool {
+        let point = self
+            .image
+            .0
+            .breakpoints
+            .as_ref()
+            .zip(self.offset_of(address));
+        point.is_some_and(|(all, offset)| all.take(self.base, offset, self.code_at(address)[0]))
     }
 
     /// How far above the stack pointer the function at `offset` keeps its return address.

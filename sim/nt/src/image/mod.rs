@@ -1,5 +1,6 @@
 //! The driver's file, parsed once and mapped for each machine.
 
+mod coverage;
 mod functions;
 mod instance;
 mod symbols;
@@ -13,6 +14,8 @@ use std::{fs, io};
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, Import, PeFile64};
 use object::{LittleEndian as Le, pe};
 
+use self::coverage::Breakpoints;
+pub use self::coverage::Line;
 use self::functions::Functions;
 pub(crate) use self::instance::Instance;
 use crate::mapping::{Mapping, PAGE, PROT_EXEC, PROT_READ, PROT_WRITE};
@@ -32,10 +35,12 @@ struct Parsed {
     relocations: Vec<usize>,
     functions: Functions,
     pdb: Option<PathBuf>,
+    breakpoints: Option<Breakpoints>,
     /// Copies that earlier machines have left, which need only their data put back.
     spares: Mutex<Vec<Mapping>>,
 }
 
+#[derive(Clone)]
 struct Section {
     range: Range<usize>,
     access: c_int,
@@ -53,6 +58,9 @@ pub enum LoadError {
     /// It imports routines that this kernel lacks.
     #[error("the driver imports what the simulator does not model: {}", .0.join(", "))]
     Imports(Vec<String>),
+    /// Its PDB, or the record of its coverage, is unusable.
+    #[error("cannot measure coverage: {0}")]
+    Coverage(Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl From<object::Error> for LoadError {
@@ -116,6 +124,7 @@ impl Parsed {
                 .ok_or_else(|| damaged("unwind data"))?,
             memory,
             pdb,
+            breakpoints: None,
             spares: Mutex::default(),
         })
     }
