@@ -2,8 +2,10 @@
 
 mod bench;
 mod lint;
+mod run;
 mod test;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -14,6 +16,11 @@ use winmad_cross::{driver, setup};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build the driver, load it into the simulator and show it at work
+    Run,
+    /// The part of `run` that takes place inside the simulator
+    #[command(hide = true)]
+    Demonstrate { programs: PathBuf },
     /// Check the format, run the linters, and run every test
     Test,
     /// Run the benchmarks, and print the tables of docs/performance.md
@@ -40,6 +47,8 @@ impl Task {
         );
         setup::install(&[setup::DRIVER])?;
         match self {
+            Self::Run => run::run(),
+            Self::Demonstrate { programs } => run::demonstrate(programs),
             Self::Test => test::run(),
             Self::Bench { parts } => bench::run(&parts),
             Self::Image => driver::image_verbosely().map(|image| println!("{}", image.display())),

@@ -18,7 +18,7 @@ use crate::{target, values};
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  winmadctl register --class 0x32                              print each Get and Set
+  winmadctl register --class 0x32                              print each Get, Set and Send
   winmadctl register --class 0x32 --reply --adapter 1          answer them, for `winmadctl send`
   winmadctl register --class sa --methods report --count 1     wait for one Report
   winmadctl register --class 0x32 --buffer 16MiB --json        receive through pinned memory
@@ -32,7 +32,7 @@ pub struct Register {
     #[arg(long, value_name = "V", value_parser = values::number::<u8>)]
     class_version: Option<u8>,
     /// The requests to claim, by name or number
-    #[arg(long, short = 'm', value_delimiter = ',', default_value = "get,set", value_parser = values::request_method)]
+    #[arg(long, short = 'm', value_delimiter = ',', default_value = "get,set,send", value_parser = values::request_method)]
     methods: Vec<u8>,
     /// Take only this vendor's requests, in classes 0x30 to 0x4f
     #[arg(long, value_parser = values::oui)]
