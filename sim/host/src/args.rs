@@ -19,6 +19,7 @@ Examples:
   winmad-sim -- winmadctl discover
   winmad-sim --adapters 4                 a shell on a machine with four adapters
   winmad-sim event remove 1               from that shell: take an adapter away
+  winmad-sim --topology cluster.topo --sm -- iblinkinfo
   winmad-sim --stack 0=ibal-18 -- winmadctl doctor";
 
 /// Boots a simulated Windows machine with the WinMad driver loaded, runs a command against it, and
@@ -50,6 +51,18 @@ pub struct Boot {
     /// How many adapters the embedded fabric has
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(..=Embedded::MAX_ADAPTERS as i64))]
     pub adapters: u8,
+
+    /// Use ibsim as the fabric, with this file in ibnetdiscover's format
+    #[arg(long, value_name = "FILE", conflicts_with = "adapters")]
+    pub topology: Option<PathBuf>,
+
+    /// Put an adapter in this host, by description or GUID; may be repeated [default: the first]
+    #[arg(long = "node", value_name = "NAME", requires = "topology")]
+    pub nodes: Vec<String>,
+
+    /// Start OpenSM on the first adapter, and wait until it has brought the subnet up
+    #[arg(long, requires = "topology")]
+    pub sm: bool,
 
     /// What to do about a driver that breaks the kernel's rules
     #[arg(long, value_name = "MODE", default_value = "on")]

@@ -83,16 +83,21 @@ impl Supervisor {
         move || drop(sender.send(Notice::MachineStopped))
     }
 
+    /// The status to exit with, if a signal or a finding has come before the command's start.
+    pub fn early_status(&self) -> Option<u8> {
+        self.notices.try_iter().find_map(|notice| match notice {
+            Notice::ChildEnded => None,
+            Notice::FromTerminal(signal) | Notice::FromProcess(signal) => {
+                Some(killed_by(signal.as_raw()))
+            }
+            Notice::MachineStopped => Some(1),
+        })
+    }
+
     /// Runs a command to its end, then ends what it left running. Gives its status as a shell would.
     pub fn run(&self, words: &[OsString], environment: &[(OsString, OsString)]) -> Result<u8> {
-        for notice in self.notices.try_iter() {
-            match notice {
-                Notice::ChildEnded => {}
-                Notice::FromTerminal(signal) | Notice::FromProcess(signal) => {
-                    return Ok(killed_by(signal.as_raw()));
-                }
-                Notice::MachineStopped => return Ok(1),
-            }
+        if let Some(status) = self.early_status() {
+            return Ok(status);
         }
         let family = Family::adopt_from_now()?;
         let (program, arguments) = words.split_first().context("no command was given")?;

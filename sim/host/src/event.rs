@@ -6,12 +6,13 @@ use std::env;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, ValueEnum};
 use winmad_sim_machine::Machine;
-use winmad_sim_machine::fabric::{Embedded, Faults, PortState};
+use winmad_sim_machine::fabric::{Embedded, Faults, Hca, Ibsim, PortState};
 use winmad_sim_protocol::{FrameBuffer, Reply, Request, SOCKET_VARIABLE};
 
 use crate::args::number;
@@ -133,12 +134,33 @@ pub fn send(words: impl Iterator<Item = OsString>) -> Result<u8> {
 /// The fabric under the machine's adapters.
 pub enum Wire {
     Embedded(Embedded),
+    Ibsim(Ibsim),
 }
 
 impl Wire {
     pub fn embedded(&self) -> Result<&Embedded> {
-        let Self::Embedded(fabric) = self;
-        Ok(fabric)
+        match self {
+            Self::Embedded(fabric) => Ok(fabric),
+            Self::Ibsim(_) => bail!(
+                "that needs the embedded fabric; with --topology, see `winmad-sim event fabric Help`"
+            ),
+        }
+    }
+
+    pub fn ibsim(&self) -> Result<&Ibsim> {
+        match self {
+            Self::Ibsim(ibsim) => Ok(ibsim),
+            Self::Embedded(_) => {
+                bail!("the embedded fabric has no console: use `event link` or `event faults`")
+            }
+        }
+    }
+
+    pub fn hcas(&self) -> Vec<Arc<dyn Hca>> {
+        match self {
+            Self::Embedded(fabric) => fabric.hcas(),
+            Self::Ibsim(ibsim) => ibsim.hcas(),
+        }
     }
 }
 
@@ -183,9 +205,7 @@ impl Console {
                     delay,
                 });
             }
-            Event::Fabric { .. } => {
-                bail!("the embedded fabric has no console: use `event link` or `event faults`")
-            }
+            Event::Fabric { line } => return Ok(self.wire.ibsim()?.console(&line.join(" "))?),
             Event::Log => return Ok(self.log()),
             Event::Counters { single_step } => return Ok(self.counters(single_step)),
         }

@@ -47,6 +47,11 @@ pub fn search_path() -> Result<OsString> {
             path.insert(0, folder);
         }
     }
+    // Debian keeps OpenSM and the diagnostics there, off an ordinary user's path.
+    let administration = PathBuf::from("/usr/sbin");
+    if !path.contains(&administration) {
+        path.push(administration);
+    }
     env::join_paths(path).context(
         "cannot put this program's folder on PATH; move it to one with no colon in its name",
     )

@@ -10,17 +10,20 @@ mod args;
 mod command;
 mod event;
 mod locate;
+mod opensm;
 mod server;
 mod stack;
+mod subnet;
 
 use std::env;
 use std::ffi::OsString;
 use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::Parser;
 use winmad_sim_machine::fabric::Embedded;
 use winmad_sim_machine::nt::{self, Finding, Image};
@@ -30,6 +33,7 @@ use winmad_sim_protocol::{SOCKET_VARIABLE, USER_VARIABLE};
 use crate::args::{Args, Boot, Subcommand};
 use crate::command::Supervisor;
 use crate::event::{Console, Wire};
+use crate::opensm::OpenSm;
 use crate::server::{Server, Service};
 
 /// `EX_SOFTWARE`: the driver broke a rule, whatever the command made of it.
@@ -67,9 +71,11 @@ fn run(boot: &Boot) -> Result<u8> {
     let supervisor = Supervisor::new()?;
     let image = load(boot)?;
 
-    let fabric = Embedded::new(boot.adapters.into());
-    let mut config = Config::new(fabric.hcas());
-    let wire = Wire::Embedded(fabric);
+    let wire = match &boot.topology {
+        Some(file) => Wire::Ibsim(subnet::start(file, &boot.nodes)?),
+        None => Wire::Embedded(Embedded::new(boot.adapters.into())),
+    };
+    let mut config = Config::new(wire.hcas());
     config.stacks = stack::arrange(&boot.stacks, config.hcas.len(), &wire)?;
     config.kernel = kernel_options(boot, &supervisor);
     let machine = Machine::boot(&image, config)
@@ -113,12 +119,39 @@ fn serve(boot: &Boot, supervisor: &Supervisor, console: &Arc<Console>) -> Result
         original_protocol: boot.original_protocol,
         console: Arc::clone(console),
     })?;
-    let environment: Vec<(OsString, OsString)> = vec![
-        (SOCKET_VARIABLE.into(), server.path().into()),
+    let status = run_command(boot, supervisor, &console.wire, server.path());
+    server.stop().and(status)
+}
+
+/// Runs the command, once OpenSM has brought the subnet up if it is wanted.
+fn run_command(boot: &Boot, supervisor: &Supervisor, wire: &Wire, socket: &Path) -> Result<u8> {
+    let mut environment: Vec<(OsString, OsString)> = vec![
+        (SOCKET_VARIABLE.into(), socket.into()),
         (USER_VARIABLE.into(), boot.user.to_string().into()),
         ("PATH".into(), locate::search_path()?),
     ];
-    let status = match boot.command.as_slice() {
+    match subnet::library_path()? {
+        Some(path) => environment.push(("LD_LIBRARY_PATH".into(), path)),
+        None if boot.sm => bail!(subnet::NO_LIBRARY),
+        None if boot.topology.is_some() => eprintln!("winmad-sim: {}", subnet::NO_LIBRARY),
+        None => {}
+    }
+
+    let _opensm = match wire {
+        Wire::Ibsim(ibsim) if boot.sm => {
+            let mut opensm = OpenSm::start(ibsim, &environment)?;
+            if let Some(status) =
+                opensm.wait_until_up(ibsim, socket, || supervisor.early_status())?
+            {
+                return Ok(status);
+            }
+            environment.push((opensm::LOG_VARIABLE.into(), opensm.log().into()));
+            Some(opensm)
+        }
+        _ => None,
+    };
+
+    match boot.command.as_slice() {
         [] => {
             eprintln!(
                 "winmad-sim: the driver is loaded. Try `winmadctl list`; leave this shell to unload it."
@@ -127,6 +160,5 @@ fn serve(boot: &Boot, supervisor: &Supervisor, console: &Arc<Console>) -> Result
             supervisor.run(&[shell.unwrap_or_else(|| "/bin/sh".into())], &environment)
         }
         command => supervisor.run(command, &environment),
-    };
-    server.stop().and(status)
+    }
 }

@@ -141,6 +141,11 @@ impl Ibsim {
         if line.trim_start().starts_with('#') {
             return Ok(String::new());
         }
+        let line = if line.contains('"') {
+            line.into()
+        } else {
+            self.quote_nodes(line)
+        };
         let mut parts: Vec<String> = line.trim().split('"').map(Into::into).collect();
         for name in parts.iter_mut().skip(1).step_by(2) {
             *name = netfile::id(&self.topology.nodes[self.topology.find(name)?]);
@@ -158,7 +163,7 @@ impl Ibsim {
             );
         }
         let output = self.process.console(&line)?;
-        self.adapters.iter().for_each(|adapter| adapter.refresh());
+        self.refresh();
         if is_complaint(&output) {
             return refuse(&format!(
                 "ibsim: {}; `Help` lists its commands",
@@ -166,6 +171,30 @@ impl Ibsim {
             ));
         }
         Ok(output)
+    }
+
+    /// Puts back the quotes that a shell takes from `Unlink "leaf00"[3]`.
+    fn quote_nodes(&self, line: &str) -> String {
+        let quote = |(position, word): (usize, &str)| {
+            let (name, port) = word.split_at(word.find('[').unwrap_or(word.len()));
+            let is_node = !port.is_empty() || position == 1 && self.topology.find(name).is_ok();
+            if is_node {
+                format!("\"{name}\"{port}")
+            } else {
+                word.into()
+            }
+        };
+        line.trim()
+            .split(' ')
+            .enumerate()
+            .map(quote)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    /// Brings the adapters' ports up to date now, rather than at the next interval.
+    pub fn refresh(&self) {
+        self.adapters.iter().for_each(|adapter| adapter.refresh());
     }
 
     fn spawn(&mut self, name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<()> {

@@ -99,7 +99,7 @@ fn the_console_and_power_move_the_link() {
     let inbox = Inbox::of(hca);
     ibsim.console(r#"Unlink "sw0"[1]"#).unwrap();
     assert_eq!(hca.port(1).state, PortState::Down);
-    ibsim.console(r#"ReLink "sw0"[1]"#).unwrap();
+    ibsim.console("ReLink sw0[1]").unwrap();
     assert_eq!(hca.port(1).state, PortState::Init);
     assert!(*inbox.changes.lock() > 0);
 
