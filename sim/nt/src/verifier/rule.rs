@@ -31,7 +31,7 @@ pub enum Rule {
     AbandonedRequest,
     /// A synchronous purge or deletion of a queue from an I/O handler.
     QueueState,
-    /// A `WDFDEVICE_INIT` freed when it must not be, or a control device never finished.
+    /// A `WDFDEVICE_INIT` freed when it must not be.
     DeviceInit,
     /// Something still held at unload.
     Leak,

@@ -5,6 +5,8 @@
 
 mod device;
 mod driver;
+#[cfg(test)]
+mod facts;
 mod file;
 mod init;
 mod layout;

@@ -1,0 +1,10 @@
+//! The simulated kernel, tested through a small C driver.
+
+mod bench;
+mod instruments;
+mod io;
+mod loader;
+mod memory;
+mod pnp;
+mod rules;
+mod sync;
