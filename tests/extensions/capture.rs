@@ -1,0 +1,204 @@
+use crate::table;
+use winmad_abi::Query;
+use winmad_abi::notice::{Capture, CaptureTotals, Captured, Direction};
+use winmad_sim_rig::*;
+
+fn configure(client: &Client, flags: u32, filter: Capture) -> CaptureTotals {
+    let input = Capture {
+        query: Query::of::<Capture>(flags),
+        ..filter
+    };
+    let output = client
+        .control(ioctl::CAPTURE, input.as_bytes(), size_of::<CaptureTotals>())
+        .result()
+        .unwrap();
+    CaptureTotals::read_from_bytes(&output).unwrap()
+}
+
+fn capturing(rig: &Rig, filter: Capture) -> Client {
+    let client = rig.open();
+    configure(&client, 0, filter);
+    client
+}
+
+fn copies(client: &Client) -> Vec<(Captured, Message)> {
+    let copy = |mut record: Message| {
+        assert_eq!(
+            (record.header.id, record.header.status),
+            (0, Status::CAPTURE)
+        );
+        let captured = Captured::read_from_prefix(&record.mad).unwrap().0;
+        record.mad.drain(..captured.size as usize);
+        (captured, record)
+    };
+    client.all_records().into_iter().map(copy).collect()
+}
+
+#[test]
+fn a_capture_sees_both_ends_of_other_clients_exchanges_and_no_retries() {
+    scenario(|rig| {
+        let (capture, client, server) =
+            (capturing(rig, Capture::default()), rig.open(), rig.open());
+        server.agent(rig.on(1).serving(PLAIN, [GET]));
+        let id = client.agent(rig.on(0));
+        let request = Message::request(id, lid(1), 7).sized(256).timeout(100, 0);
+        client.send(&request);
+        server.send(&server.receive().reply());
+        client.receive();
+        client.send(&Message::request(id, NOBODY, 8).timeout(10, 5));
+
+        let copies = copies(&capture);
+        let route = |(captured, copy): &(Captured, Message)| {
+            (
+                captured.direction,
+                captured.handle,
+                captured.lid.get(),
+                copy.header.address.lid.get(),
+            )
+        };
+        let expected = [
+            (Direction::SENT, 2, lid(0), lid(1)),
+            (Direction::RECEIVED, 3, lid(1), lid(0)),
+            (Direction::SENT, 3, lid(1), lid(0)),
+            (Direction::RECEIVED, 2, lid(0), lid(1)),
+            (Direction::SENT, 2, lid(0), NOBODY),
+        ];
+        assert_eq!(Vec::from_iter(copies.iter().map(route)), expected);
+        let (first, copy) = &copies[0];
+        assert_eq!(
+            (first.guid, first.process, first.pkey.get(), &copy.mad),
+            (rig.on(0).guid, PROCESS_ID, 0xFFFF, &request.mad)
+        );
+        let counted: u64 = capture
+            .agents()
+            .iter()
+            .map(|agent| agent.counters.sent + agent.counters.received)
+            .sum();
+        assert_eq!(counted, copies.len() as u64);
+    });
+}
+
+#[test]
+fn each_capture_has_its_own_filter() {
+    scenario(|rig| {
+        let mut classes = [0; 32];
+        classes[usize::from(VENDOR >> 3)] = 1 << (VENDOR & 7);
+        let captures = [
+            (
+                Capture {
+                    guid: rig.on(1).guid,
+                    ..Default::default()
+                },
+                vec![2],
+            ),
+            (
+                Capture {
+                    port: 2,
+                    ..Default::default()
+                },
+                vec![],
+            ),
+            (
+                Capture {
+                    port: 1,
+                    classes,
+                    ..Default::default()
+                },
+                vec![3],
+            ),
+        ]
+        .map(|(filter, tids)| (capturing(rig, filter), tids));
+        let client = rig.open();
+        let ids = [client.agent(rig.on(0)), client.agent(rig.on(1))];
+        client.send(&Message::request(ids[0], NOBODY, 1));
+        client.send(&Message::request(ids[1], NOBODY, 2));
+        client.send(&Message::request(ids[0], NOBODY, 3).class(VENDOR));
+        for (capture, tids) in captures {
+            assert_eq!(
+                Vec::from_iter(copies(&capture).iter().map(|(_, copy)| copy.tid())),
+                tids
+            );
+        }
+    });
+}
+
+#[test]
+fn an_rmpp_message_is_one_copy_cut_to_the_snap_length() {
+    scenario(|rig| {
+        let [whole, cut] = [0, 100].map(|snap_length| {
+            capturing(
+                rig,
+                Capture {
+                    snap_length,
+                    ..Default::default()
+                },
+            )
+        });
+        let client = rig.open();
+        client.agent(rig.on(1).serving(class::SUBNET_ADMIN, [GET_MULTI]));
+        client.send(&table(client.agent(rig.on(0)), lid(1), 10_000));
+        let sizes = |capture| {
+            Vec::from_iter(
+                copies(capture)
+                    .iter()
+                    .map(|(captured, copy)| (captured.length, copy.mad.len())),
+            )
+        };
+        assert_eq!(
+            (sizes(&whole), sizes(&cut)),
+            (vec![(10_000, 10_000); 2], vec![(10_000, 100); 2])
+        );
+    });
+}
+
+#[test]
+fn a_slow_capture_loses_only_its_own_copies_and_counts_them() {
+    Setup::new()
+        .parameter(parameters::MAX_BACKLOG_RECORDS, 3)
+        .run(|rig| {
+            let (capture, client) = (capturing(rig, Capture::default()), rig.open());
+            client.agent(rig.on(0).serving(PLAIN, [GET]));
+            let pass = |tid| {
+                rig.arrive(0, &Message::unsolicited(tid));
+                assert_eq!(client.receive().tid(), tid);
+            };
+            let seen = || {
+                Vec::from_iter(
+                    copies(&capture)
+                        .iter()
+                        .map(|(captured, copy)| (copy.tid(), captured.lost)),
+                )
+            };
+            (0..10).for_each(pass);
+            assert_eq!(seen(), [(0, 0), (1, 0), (2, 0)]);
+            pass(10);
+            assert_eq!(
+                configure(&capture, Capture::STOP, Capture::default()),
+                CaptureTotals {
+                    matched: 11,
+                    lost: 7
+                }
+            );
+            pass(11);
+            assert_eq!(seen(), [(10, 7)]);
+        });
+}
+
+#[test]
+fn a_capture_that_has_ended_costs_traffic_no_lock() {
+    scenario(|rig| {
+        let client = rig.open();
+        client.agent(rig.on(0).serving(PLAIN, [GET]));
+        let locks_for_a_mad = || {
+            settle();
+            let before = rig.kernel().counters().lock_acquisitions;
+            rig.arrive(0, &Message::unsolicited(1));
+            rig.kernel().counters().lock_acquisitions - before
+        };
+        let idle = locks_for_a_mad();
+        let capture = capturing(rig, Capture::default());
+        assert!(locks_for_a_mad() > idle);
+        capture.close();
+        assert_eq!(locks_for_a_mad(), idle);
+    });
+}
