@@ -55,6 +55,24 @@ pub fn image_from(source: &Path, out: &Path) -> Result<PathBuf> {
     tree.build(out, |cargo| cargo.read().map(drop))
 }
 
+/// The names of the INFs, without their extension.
+pub const INFS: [&str; 2] = ["winmad", "winmad-filter"];
+
+/// Puts the image and the INFs, with today's date and the version, in `out`.
+pub fn package(out: &Path) -> Result<()> {
+    files::publish(&image()?, &out.join("winmad.sys"))?;
+    let today = Command::new("date").args(["--utc", "+%m/%d/%Y"]).read()?;
+    let stamp = format!("{},{}.0", today.trim_end(), crate::VERSION);
+    for name in INFS {
+        let template = fs::read_to_string(root().join(format!("inf/{name}.inx")))?;
+        let inf = template
+            .replace("; stamped by the build", &stamp)
+            .replace('\n', "\r\n");
+        fs::write(out.join(name).with_extension("inf"), inf)?;
+    }
+    Ok(())
+}
+
 /// Runs clippy on the driver for its Windows target, with warnings denied.
 pub fn clippy() -> Result<()> {
     let tree = Tree::shipped();

@@ -31,12 +31,39 @@ pub fn from_mingw(module: &str, more: &[&str]) -> Result<PathBuf> {
             .lines()
             .filter_map(|line| line.split_once(" I __imp_"));
         let names = names.map(|(_, name)| name).chain(more.iter().copied());
-        let names = names.collect::<Vec<_>>().join("\n");
-        let definition = out.join("exports.def");
-        fs::write(&definition, format!("LIBRARY {module}\nEXPORTS\n{names}\n"))?;
-        make(&definition, out)
+        make_from_names(module, names, out)
     })?;
     Ok(folder.join(LIBRARY))
+}
+
+/// The import library of a DLL, under the name that its file has.
+pub fn from_dll(dll: &Path) -> Result<PathBuf> {
+    let folder = files::derived("imports", &[dll], |out| {
+        let report = Command::new("llvm-readobj")
+            .arg("--coff-exports")
+            .arg(dll)
+            .read()?;
+        let names = report
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("Name: "));
+        make_from_names(
+            &dll.file_name().unwrap_or_default().to_string_lossy(),
+            names,
+            out,
+        )
+    })?;
+    Ok(folder.join(LIBRARY))
+}
+
+fn make_from_names<'a>(
+    module: &str,
+    names: impl Iterator<Item = &'a str>,
+    out: &Path,
+) -> Result<()> {
+    let names = names.collect::<Vec<_>>().join("\n");
+    let definition = out.join("exports.def");
+    fs::write(&definition, format!("LIBRARY {module}\nEXPORTS\n{names}\n"))?;
+    make(&definition, out)
 }
 
 fn make(definition: &Path, out: &Path) -> Result<()> {

@@ -6,6 +6,11 @@ use anyhow::Result;
 
 use crate::{TARGET, files, host::Profile, imports, process::Run, root, setup, sysroot, work_dir};
 
+/// The driver that serves `\\.\WinMad` inside Wine.
+pub const BRIDGE: &str = "winmad-wine.sys";
+/// A DLL that Rust's standard library imports, and that Wine 8 lacks.
+pub const RANDOM: &str = "bcryptprimitives.dll";
+
 /// The DLLs that Rust's standard library links by name.
 const SYSTEM: [&str; 7] = [
     "advapi32", "bcrypt", "dbghelp", "kernel32", "shell32", "userenv", "ws2_32",
@@ -17,12 +22,55 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
     sysroot::cargo(subcommand, &target_dir(), &[&libraries])
 }
 
-/// Builds `packages`, and returns the folder of the results.
-pub fn build(packages: &[&str], profile: Profile) -> Result<PathBuf> {
-    let mut build = cargo("build")?;
-    build.args(["--profile", profile.name()]);
-    build.args(packages.iter().flat_map(|name| ["--package", name]));
-    build.read()?;
+/// A folder with winmadctl.exe, and winmad.dll and libibumad.dll with their import libraries.
+pub fn programs(profile: Profile) -> Result<PathBuf> {
+    let out = work_dir().join("programs").join(profile.folder());
+    let _lock = files::lock(&out)?;
+    let packages = ["winmad-cli", "winmad-com", "winmad-umad"];
+    let built = build(&packages.map(|name| ["--package", name]).concat(), profile)?;
+    files::publish(&built.join("winmadctl.exe"), &out.join("winmadctl.exe"))?;
+    for (from, to) in [
+        ("winmad_com.dll", "winmad.dll"),
+        ("ibumad.dll", "libibumad.dll"),
+    ] {
+        let dll = out.join(to);
+        files::publish(&built.join(from), &dll)?;
+        files::publish(&imports::from_dll(&dll)?, &dll.with_extension("lib"))?;
+    }
+    Ok(out)
+}
+
+/// A folder with what `winmad-sim --wine` adds to Wine: [`BRIDGE`] and [`RANDOM`].
+pub fn wine_files(profile: Profile) -> Result<PathBuf> {
+    // Beside the image, where `winmad-sim` looks.
+    let out = work_dir();
+    let _lock = files::lock(&out.join("wine"))?;
+    let built = build(&["--package", "winmad-sim-wine"], profile)?;
+    files::publish(&built.join("winmad_sim_wine.dll"), &out.join(BRIDGE))?;
+
+    let definition = root().join("sim/wine/bcryptprimitives.def");
+    let forwarder = files::derived("forwarder", &[&definition], |out| {
+        let mut linker = sysroot::linker()?;
+        linker.args(["/DLL", "/NOENTRY", "/MACHINE:X64"]);
+        // With no input file at all, it would write only an import library.
+        linker.arg(imports::from_mingw("advapi32.dll", &[])?);
+        linker.arg(format!("/DEF:{}", definition.display()));
+        linker
+            .current_dir(out)
+            .arg(format!("/OUT:{RANDOM}"))
+            .read()
+            .map(drop)
+    })?;
+    files::publish(&forwarder.join(RANDOM), &out.join(RANDOM))?;
+    Ok(out)
+}
+
+/// Builds what `selection` names on cargo's command line, and returns the folder of the results.
+pub fn build(selection: &[&str], profile: Profile) -> Result<PathBuf> {
+    cargo("build")?
+        .args(["--profile", profile.name()])
+        .args(selection)
+        .read()?;
     Ok(target_dir().join(TARGET).join(profile.folder()))
 }
 

@@ -25,9 +25,11 @@ const STAND_IN: [&str; 4] = [
 
 const WINDOWS_PACKAGES: &[&str] = &[
     "winmad-build-script",
+    "winmad-cli",
     "winmad-client",
     "winmad-com",
     "winmad-sim-wine",
+    "winmad-umad",
 ];
 
 pub const STEPS: &[Step] = &[
