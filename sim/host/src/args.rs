@@ -20,6 +20,7 @@ Examples:
   winmad-sim --adapters 4                 a shell on a machine with four adapters
   winmad-sim event remove 1               from that shell: take an adapter away
   winmad-sim --topology cluster.topo --sm -- iblinkinfo
+  winmad-sim --wine -- winmadctl.exe list
   winmad-sim --stack 0=ibal-18 -- winmadctl doctor";
 
 /// Boots a simulated Windows machine with the WinMad driver loaded, runs a command against it, and
@@ -83,6 +84,10 @@ pub struct Boot {
     /// Refuse the new ioctls, as the C driver does
     #[arg(long)]
     pub original_protocol: bool,
+
+    /// Start a Wine that has the device, and run the command in it if its name ends in .exe
+    #[arg(long)]
+    pub wine: bool,
 
     /// What to run [default: a shell]
     #[arg(last = true)]

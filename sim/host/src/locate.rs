@@ -1,10 +1,12 @@
-//! Finding the files that go with this program: beside it in a package, or in its build tree.
+//! Finding the files that go with this program: beside it, in its build tree, or inside it.
 
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+
+use crate::bundle;
 
 /// The folders to look in, best first.
 fn folders() -> Result<Vec<PathBuf>> {
@@ -20,9 +22,13 @@ fn folders() -> Result<Vec<PathBuf>> {
 
 /// The first folder that holds `file`.
 pub fn folder_of(file: &str) -> Result<Option<PathBuf>> {
-    Ok(folders()?
+    match folders()?
         .into_iter()
-        .find(|folder| folder.join(file).is_file()))
+        .find(|folder| folder.join(file).is_file())
+    {
+        None => bundle::folder_of(file),
+        found => Ok(found),
+    }
 }
 
 /// The image to load.

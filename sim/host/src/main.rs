@@ -7,6 +7,7 @@ compile_error!(
 );
 
 mod args;
+mod bundle;
 mod command;
 mod event;
 mod locate;
@@ -14,6 +15,7 @@ mod opensm;
 mod server;
 mod stack;
 mod subnet;
+mod wine;
 
 use std::env;
 use std::ffi::OsString;
@@ -35,6 +37,7 @@ use crate::command::Supervisor;
 use crate::event::{Console, Wire};
 use crate::opensm::OpenSm;
 use crate::server::{Server, Service};
+use crate::wine::Wine;
 
 /// `EX_SOFTWARE`: the driver broke a rule, whatever the command made of it.
 const FINDING_STATUS: u8 = 70;
@@ -151,6 +154,12 @@ fn run_command(boot: &Boot, supervisor: &Supervisor, wire: &Wire, socket: &Path)
         _ => None,
     };
 
+    let wine = boot
+        .wine
+        .then(|| Wine::start(socket, boot.user))
+        .transpose()?;
+    environment.extend(wine.iter().flat_map(Wine::environment));
+
     match boot.command.as_slice() {
         [] => {
             eprintln!(
@@ -159,6 +168,7 @@ fn run_command(boot: &Boot, supervisor: &Supervisor, wire: &Wire, socket: &Path)
             let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty());
             supervisor.run(&[shell.unwrap_or_else(|| "/bin/sh".into())], &environment)
         }
+        command if boot.wine => supervisor.run(&wine::wrap(command), &environment),
         command => supervisor.run(command, &environment),
     }
 }

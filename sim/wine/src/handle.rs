@@ -16,8 +16,9 @@ use crate::{
     wdm::{Call, Irp, IrpId},
 };
 
-/// Where `winmad-sim --wine` leaves the path of its socket.
+/// Where `winmad-sim --wine` leaves the path of its socket, and its `--user`.
 const SOCKET_FILE: &str = r"C:\winmad-sim\socket";
+const USER_FILE: &str = r"C:\winmad-sim\user";
 
 pub struct Handle {
     socket: Socket,
@@ -53,12 +54,12 @@ impl Handle {
             socket: Socket::connect(&fs::read(SOCKET_FILE)?)?,
             requests: Mutex::default(),
         };
-        // Wine's one user is an administrator.
+        let administrator = fs::read(USER_FILE)? == b"administrator";
         handle.send(
             NO_REPLY + 1,
             Request::Open {
                 process,
-                administrator: true,
+                administrator,
             },
         )?;
         let status = handle.next_reply(replies, |_, reply| NtStatus(reply.status))?;

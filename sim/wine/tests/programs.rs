@@ -1,0 +1,215 @@
+//! Windows programs reach the real image through the real Win32 calls.
+
+#![cfg(unix)]
+
+mod common;
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    process::Stdio,
+    thread,
+    time::{Duration, Instant},
+};
+
+use common::Bench;
+use serde_json::Value;
+use winmad_cross::{host::Profile, process::Run, windows};
+
+const TOUR: &str = "\
+round trip with an event, after a short read
+reads cancelled
+RMPP message of 1048576 bytes
+round trip with a completion port
+";
+
+/// The two adapters' GUIDs and the second one's LID.
+fn addresses(bench: &Bench) -> String {
+    let list = bench
+        .simulator()
+        .args(["--", "winmadctl", "list", "--json"])
+        .read();
+    let adapters: Value = list.unwrap().parse().unwrap();
+    let guid = |index: usize| adapters[index]["node_guid"].as_str().unwrap();
+    format!("{} {} {}", guid(0), guid(1), adapters[1]["ports"][0]["lid"])
+}
+
+/// Kills `program` while it has reads pending, and then runs it to its end, which takes the same
+/// methods again. Anything else left behind is a finding when the driver unloads.
+fn kill_then_run(bench: &Bench, program: &str) -> String {
+    let output = bench.run(&format!(
+        r#"mkfifo progress
+        wine {program} hold >progress &
+        read -r holding <progress
+        winmadctl agents --json >held
+        kill -KILL $!
+        until [ "$(winmadctl agents --json)" = "[]" ]; do sleep 0.05; done
+        wine {program}"#
+    ));
+    let held: Vec<Value> = serde_json::from_str(&bench.read("held")).unwrap();
+    assert_eq!(held.len(), 2, "{held:?}");
+    output
+}
+
+#[test]
+fn winmadctl_says_the_same_as_on_linux() {
+    let commands = [
+        "list --verbose",
+        "list --json",
+        "query nodeinfo --lid 1",
+        "query nodedesc --path 0,1,2",
+        "query portinfo --lid 3 --json",
+        "discover",
+        "discover --format json",
+        "discover --format dot",
+        "send --class 0x31 --lid 3 --timeout 20ms",
+        "register --class 0x31 --port 9",
+    ];
+    let script = |winmadctl: &str| {
+        let run = |command| format!("{winmadctl} {command} 2>&1 || echo \"status $?\"\n");
+        commands.map(run).concat()
+    };
+    let bench = Bench::new();
+    let (linux, windows) = (script("winmadctl"), script("wine winmadctl.exe"));
+    bench.run(&format!(
+        r"untimed() {{ sed -E 's/(generated on|links in) .*//'; }}
+        ({linux}) | untimed >linux
+        ({windows}) | untimed >windows
+        diff --strip-trailing-cr linux windows"
+    ));
+
+    let linux = bench.read("linux");
+    assert_eq!(linux.matches("\nstatus ").count(), 2, "{linux}");
+}
+
+#[test]
+fn winmadctl_registers_and_answers_as_on_linux() {
+    let script = |winmadctl: &str, name: &str| {
+        format!(
+            r#"{winmadctl} register --adapter 1 --class 0x31 --reply --count 1 >{name} &
+            until [ "$(winmadctl agents --json)" != "[]" ]; do sleep 0.05; done
+            winmadctl send --class 0x31 --lid 3 --text hello --timeout 30s >/dev/null
+            wait $!
+            until [ "$(winmadctl agents --json)" = "[]" ]; do sleep 0.05; done
+            "#
+        )
+    };
+    let bench = Bench::new();
+    bench.run(&(script("winmadctl", "linux") + &script("wine winmadctl.exe", "windows")));
+    let [linux, windows] = ["linux", "windows"].map(|name| {
+        let output = bench.read(name);
+        let (heading, data) = output.split_once('\n').unwrap();
+        let after_time = heading.split_once(' ').unwrap().1;
+        format!("{}\n{data}", after_time.split_once(" tid ").unwrap().0)
+    });
+    assert!(linux.contains("hello"), "{linux}");
+    assert_eq!(windows, linux);
+}
+
+#[test]
+fn the_c_example_needs_only_win32() {
+    let bench = Bench::new();
+    bench.compile("examples/ioctl.c", &[]);
+    assert_eq!(
+        kill_then_run(&bench, &format!("ioctl.exe {}", addresses(&bench))),
+        TOUR
+    );
+}
+
+#[test]
+fn the_cpp_example_works_through_winmad_dll() {
+    let bench = Bench::new();
+    bench.compile("examples/provider.cpp", &["winmad.lib"]);
+    assert_eq!(
+        kill_then_run(&bench, &format!("provider.exe {}", addresses(&bench))),
+        TOUR
+    );
+}
+
+#[test]
+fn winmad_dll_counts_references_and_reports_failures() {
+    let bench = Bench::new();
+    bench.compile("sim/wine/tests/contract.c", &["winmad.lib"]);
+    assert_eq!(
+        bench.run(&format!("wine contract.exe {}", addresses(&bench))),
+        "done\n"
+    );
+}
+
+#[test]
+fn the_umad_example_works_through_libibumad_dll() {
+    let bench = Bench::new();
+    bench.compile("examples/umad.c", &["libibumad.lib"]);
+    let expected = "round trip\ntimeouts\nRMPP message of 1048576 bytes, after a short read\n";
+    assert_eq!(kill_then_run(&bench, "umad.exe"), expected);
+}
+
+#[test]
+fn the_rust_example_runs_as_the_simulators_command() {
+    let selection = ["--package", "winmad-client", "--example", "echo"];
+    let echo = windows::build(&selection, Profile::Debug)
+        .unwrap()
+        .join("examples/echo.exe");
+    let output = Bench::new()
+        .simulator()
+        .args(["--wine", "--"])
+        .arg(echo)
+        .read()
+        .unwrap();
+    assert_eq!(
+        output.matches("LID 3 answered request").count(),
+        8,
+        "{output}"
+    );
+}
+
+#[test]
+fn a_standard_user_is_refused() {
+    let bench = Bench::new();
+    let mut simulator = bench.simulator();
+    simulator.args([
+        "--wine",
+        "--user",
+        "standard",
+        "--",
+        "winmadctl.exe",
+        "list",
+    ]);
+    let error = simulator.read().unwrap_err().to_string();
+    assert!(error.contains("access denied"), "{error}");
+}
+
+#[test]
+fn the_programs_status_is_the_simulators_and_wine_leaves_nothing_behind() {
+    let bench = Bench::new();
+    let temporary = tempfile::tempdir().unwrap();
+    let mut simulator = bench.simulator();
+    let script = r#"wine winmadctl.exe register --class 0x31 >/dev/null 2>&1 &
+        until [ "$(winmadctl agents --json)" != "[]" ]; do sleep 0.05; done
+        echo "$WINEPREFIX"
+        wine cmd /c exit 7"#;
+    simulator.args(["--wine", "--", "sh", "-c", script]);
+    let mut child = simulator
+        .env("TMPDIR", temporary.path())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let prefix = BufReader::new(child.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
+    assert!(prefix.starts_with(temporary.path().to_str().unwrap()));
+    assert_eq!(child.wait().unwrap().code(), Some(7));
+
+    assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
+    let uses_prefix = |process: &fs::DirEntry| {
+        let environment = fs::read(process.path().join("environ")).unwrap_or_default();
+        String::from_utf8_lossy(&environment).contains(&prefix)
+    };
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while let Some(process) = fs::read_dir("/proc").unwrap().flatten().find(uses_prefix) {
+        assert!(Instant::now() < deadline, "{process:?} is still running");
+        thread::sleep(Duration::from_millis(50));
+    }
+}
