@@ -1,6 +1,7 @@
 //! The commands that build, test and show WinMad on Linux. Each installs what it needs.
 
 mod bench;
+mod dist;
 mod lint;
 mod run;
 mod test;
@@ -28,6 +29,8 @@ enum Task {
         /// Which to run [default: all]
         parts: Vec<bench::Part>,
     },
+    /// Fill target/dist with the packages for Linux and Windows, and archive each
+    Build,
     /// Build winmad.sys and print its path
     Image,
     /// Run clippy on the driver, for its Windows target
@@ -51,6 +54,7 @@ impl Task {
             Self::Demonstrate { programs } => run::demonstrate(programs),
             Self::Test => test::run(),
             Self::Bench { parts } => bench::run(&parts),
+            Self::Build => dist::run(),
             Self::Image => driver::image_verbosely().map(|image| println!("{}", image.display())),
             Self::ClippyDriver => driver::clippy(),
             Self::ClippyWindows => lint::clippy_for_windows(),
