@@ -12,14 +12,18 @@ use winmad_client::{Device, Record, Ring, SendBuffer};
 
 use crate::values;
 
+/// A second Ctrl-C ends the process at once, for when its output is stuck. One that comes sooner
+/// than this is an echo of the first, as `timeout` and other supervisors send.
+const GRACE: Duration = Duration::from_secs(1);
+
 // When to stop, other than at Ctrl-C.
 #[derive(Args, Clone, Copy)]
 pub struct Until {
     /// Stop after this many, rather than at Ctrl-C
     #[arg(long, short = 'n', value_name = "N", value_parser = values::count)]
     count: Option<u64>,
-    /// Stop after this long, such as 30s
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    /// Stop after this long, in seconds or with a unit
+    #[arg(long, value_name = "TIME", value_parser = values::seconds)]
     duration: Option<Duration>,
 }
 
@@ -50,10 +54,14 @@ impl Listener {
             is_interrupted: false.into(),
         });
         let weak = Arc::downgrade(&shared);
-        on_ctrl_c(move || match weak.upgrade() {
-            Some(shared) if !shared.is_interrupted.swap(true, SeqCst) => shared.end_wait(),
-            // For a second time: the output must be stuck.
-            _ => process::exit(130),
+        let mut first = None;
+        on_ctrl_c(move || {
+            if first.get_or_insert_with(Instant::now).elapsed() > GRACE {
+                process::exit(130);
+            }
+            if let Some(shared) = weak.upgrade() {
+                shared.interrupt();
+            }
         })
         .context("cannot catch Ctrl-C")?;
         Ok(Self {
@@ -123,7 +131,8 @@ impl Listener {
 }
 
 impl Shared {
-    fn end_wait(&self) {
+    fn interrupt(&self) {
+        self.is_interrupted.store(true, SeqCst);
         // A cancel misses a read that is just about to be issued, so it may take more than one.
         while self.is_waiting.load(SeqCst) {
             // If the handle no longer works, the wait ends with that error.
@@ -138,7 +147,7 @@ impl Shared {
 
 /// A hang-up is left alone, so that `nohup` works.
 #[cfg(unix)]
-fn on_ctrl_c(handler: impl Fn() + Send + 'static) -> io::Result<()> {
+fn on_ctrl_c(mut handler: impl FnMut() + Send + 'static) -> io::Result<()> {
     use signal_hook::consts::{SIGINT, SIGTERM};
 
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
@@ -147,6 +156,6 @@ fn on_ctrl_c(handler: impl Fn() + Send + 'static) -> io::Result<()> {
 }
 
 #[cfg(windows)]
-fn on_ctrl_c(handler: impl Fn() + Send + 'static) -> io::Result<()> {
+fn on_ctrl_c(handler: impl FnMut() + Send + 'static) -> io::Result<()> {
     ctrlc::set_handler(handler).map_err(io::Error::other)
 }

@@ -219,13 +219,13 @@ impl Requester {
                 format!("no subnet manager has activated {here}; start one, or use --path")
             }
             (.., class::SUBNET_ADMIN) => {
-                "check that a subnet manager is running; a large table may need a longer --timeout"
+                "check that a subnet manager is running there; a busy one may need a longer --timeout"
                     .into()
             }
             (.., class::SUBNET_LID_ROUTED | class::PERFORMANCE) => {
                 "check the LID against `winmadctl discover`, or raise --timeout".into()
             }
-            _ => "check that a program at that LID serves the class and method, or raise --timeout"
+            _ => "check that a program at that LID serves the class and method, or give --timeout 0 to expect no response"
                 .into(),
         }
     }

@@ -169,6 +169,14 @@ pub fn duration(text: &str) -> Parsed<Duration> {
         .ok_or_else(|| "give a time from 1ms to 24h, such as 500ms or 2s".into())
 }
 
+/// As [`duration`], but for a time that people count in seconds.
+pub fn seconds(text: &str) -> Parsed<Duration> {
+    match text.parse::<f64>() {
+        Ok(seconds) => duration(&format!("{seconds}s")),
+        Err(_) => duration(text),
+    }
+}
+
 /// A [`duration`], or 0.
 pub fn duration_or_zero(text: &str) -> Parsed<Duration> {
     match humantime::parse_duration(text) {
@@ -260,6 +268,8 @@ mod tests {
         assert_eq!(size("64k"), Ok(64 << 10));
         assert_eq!(size("17 MiB"), Ok(17 << 20));
         assert_eq!(duration("250"), Ok(Duration::from_millis(250)));
+        assert_eq!(seconds("2"), Ok(Duration::from_secs(2)));
+        assert_eq!(seconds("0.5"), seconds("500ms"));
         assert_eq!(duration("1m 30s"), Ok(Duration::from_secs(90)));
     }
 
@@ -296,7 +306,7 @@ mod tests {
         fn any_text_gets_a_value_or_advice(text in r"[0-9a-fxXkKMiBs:, .+-]{0,24}|\PC{0,8}") {
             let refusals = [
                 adapter(&text).err(), lid(&text).err(), class(&text).err(), route(&text).err(),
-                size(&text).err(), oui(&text).err(), duration(&text).err(), bytes(&text).err(),
+                size(&text).err(), oui(&text).err(), seconds(&text).err(), duration(&text).err(), bytes(&text).err(),
             ];
             for advice in refusals.into_iter().flatten() {
                 prop_assert!(advice.starts_with("give "), "{}", advice);

@@ -32,8 +32,8 @@ pub struct Agents {
     /// Show the list again and again
     #[arg(long, short = 'w')]
     watch: bool,
-    /// The time between lists
-    #[arg(long, requires = "watch", value_name = "TIME", default_value = "1s", value_parser = values::duration)]
+    /// The time between lists, in seconds or with a unit
+    #[arg(long, requires = "watch", value_name = "TIME", default_value = "1s", value_parser = values::seconds)]
     interval: Duration,
     #[command(flatten)]
     until: Until,

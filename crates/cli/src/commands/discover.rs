@@ -130,7 +130,7 @@ impl Discover {
                 counted(fabric.links().len(), "link"),
             );
             note!(
-                "Found {switches}, {adapters}{routers} and {links} in {:.2} s.",
+                "Found {switches}, {adapters}{routers} and {links} in {:.3} s.",
                 elapsed.as_secs_f64()
             );
         }

@@ -71,6 +71,11 @@ impl Register {
                 "warning: until this ends, the port tells the subnet that it has a subnet manager"
             );
         }
+        if matches!(self.class, class::SUBNET_LID_ROUTED | class::PERFORMANCE) {
+            note!(
+                "warning: the adapter's firmware answers most requests of this class, and those do not arrive here"
+            );
+        }
         note!(
             "Registered class {} version {} ({}) on {port}{means}. Ctrl-C stops.",
             CLASSES.show(self.class),

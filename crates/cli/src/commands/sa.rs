@@ -11,6 +11,7 @@ use crate::args::Common;
 use crate::output::{self, counted, note};
 use crate::requester::{self, Destination, RequestOptions, Requester};
 use crate::values;
+use crate::wire::attributes::CLASS_PORT_INFO;
 use crate::wire::link::State;
 use crate::wire::records::{self, LidField, LinkRecord, NodeRecord, PathRecord, Record};
 
@@ -26,9 +27,9 @@ There is a path for every pair of ports, so on a large subnet give --from or --t
 pub struct Sa {
     #[command(subcommand)]
     table: Table,
-    /// How long each attempt waits for the whole table
-    #[arg(long, short = 't', global = true, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
-    timeout: Duration,
+    /// How long each attempt waits for the whole table, such as 2m [default: 30s, once the administrator has shown a sign of life]
+    #[arg(long, short = 't', global = true, value_name = "TIME", value_parser = values::duration)]
+    timeout: Option<Duration>,
     /// Attempts after the first
     #[arg(long, global = true, value_name = "N", default_value = "0", value_parser = values::number::<u8>)]
     retries: u8,
@@ -107,20 +108,28 @@ impl Sa {
         );
 
         let options = RequestOptions {
-            timeout: self.timeout,
+            timeout: self.timeout.unwrap_or(Duration::from_secs(30)),
             retries: self.retries,
             m_key: 0,
         };
         let mut requester = Requester::new(device, port, options)?;
         let administrator = Destination::Lid(details.sm_lid);
-        let mut request = requester.request(
-            class::SUBNET_ADMIN,
-            method::GET_TABLE,
-            attribute,
-            0,
-            &administrator,
-        )?;
-        request.address_mut().service_level = details.sm_sl;
+        let mut prepare = |method, attribute| {
+            let mut request =
+                requester.request(class::SUBNET_ADMIN, method, attribute, 0, &administrator)?;
+            request.address_mut().service_level = details.sm_sl;
+            anyhow::Ok(request)
+        };
+        let greeting = prepare(method::GET, CLASS_PORT_INFO)?;
+        let mut request = prepare(method::GET_TABLE, attribute)?;
+        if self.timeout.is_none() {
+            // A large table takes long, but nobody should wait that long to hear that there is no SA.
+            requester.exchange(
+                &greeting
+                    .with_timeout(Duration::from_secs(1))
+                    .with_retries(2),
+            )?;
+        }
         for (field, lid) in filters {
             if let Some(lid) = lid {
                 field.select(request.mad_mut(), *lid);

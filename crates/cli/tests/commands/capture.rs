@@ -1,0 +1,165 @@
+//! `capture`.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+
+use crate::machine::{Machine, Program, WINMADCTL, assert_says};
+
+#[test]
+fn each_message_is_one_decoded_line() {
+    let machine = Machine::boot("");
+    let capture = machine.start("capture");
+    machine.run("query nodedesc --path 0,1").success();
+    assert_says(
+        &capture.line(),
+        &["-> class smp-dr Get(NodeDescription) path 0,1"],
+    );
+    assert_says(
+        &capture.line(),
+        &["<- class smp-dr GetResp(NodeDescription)"],
+    );
+    assert_says(
+        &capture.ctrl_c().stderr,
+        &["Captured 2 messages, and lost 0."],
+    );
+}
+
+#[test]
+fn filters_choose_the_adapter_the_port_and_the_class() {
+    let machine = Machine::boot("");
+    let captures = [
+        ("", 8),
+        ("-a 1", 2),
+        ("-p 2", 2),
+        ("--class smp", 6),
+        ("--class 0x81", 4),
+        ("-c 1,perf -a 0", 4),
+    ]
+    .map(|(filter, count)| {
+        (
+            machine.start(&format!("capture --json {filter}")),
+            filter,
+            count,
+        )
+    });
+    machine.run("query nodeinfo --lid 1").success();
+    machine.run("query nodeinfo --adapter 1").success();
+    machine.run("query nodeinfo --port 2").success();
+    machine.run("send --class perf --lid 1").success();
+    for (capture, filter, count) in captures {
+        assert_eq!(
+            capture.ctrl_c().success().lines().count(),
+            count,
+            "{filter}"
+        );
+    }
+}
+
+#[test]
+fn wireshark_dissects_the_file() {
+    let machine = Machine::boot("");
+    fs::write(machine.file("table"), [1; 672]).unwrap();
+    let gid = machine.json("list")[1]["ports"][0]["gids"][0].clone();
+    let gid = gid.as_str().unwrap();
+    let _server = machine.start("register -a 1 --class sa --methods getmulti --reply");
+    let capture = machine.start("capture -a 0 -w file.pcap");
+    machine.run("query nodeinfo --path 0,1").success();
+    machine
+        .run("send --class perf --attribute portcounters --lid 1 --sl 3")
+        .success();
+    machine
+        .run(&format!("send --class 0x32 --lid 3 --gid {gid} -t 0"))
+        .success();
+    machine
+        .run("send --class sa --method getmulti --attribute noderecord --lid 3 --file table -t 0")
+        .success();
+    capture.ctrl_c().success();
+    assert_eq!(
+        fs::metadata(machine.file("file.pcap"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o077,
+        0
+    );
+
+    let fields = [
+        "lrh.slid",
+        "lrh.dlid",
+        "lrh.sl",
+        "grh.dgid",
+        "bth.destqp",
+        "mad.mgmtclass",
+        "mad.method",
+        "rmpp.payloadlength",
+    ];
+    let fields = fields
+        .map(|field| format!("-e infiniband.{field}"))
+        .join(" ");
+    let packets = machine.tool(
+        "tshark",
+        &format!("-r file.pcap -T fields -E separator=, {fields} -e _ws.malformed"),
+    );
+    let expected = [
+        "65535,65535,0,,0x000000,0x81,0x01,,",
+        "65535,65535,0,,0x000000,0x81,0x81,,",
+        "2,1,3,,0x000001,0x04,0x01,,",
+        "1,2,3,,0x000001,0x04,0x81,,",
+        &format!("2,3,0,{gid},0x000001,0x32,0x01,,"),
+        "2,3,0,,0x000001,0x03,0x14,0x000002f0,",
+        "2,3,0,,0x000001,0x03,0x14,0x00000000,",
+        "2,3,0,,0x000001,0x03,0x14,0x00000000,",
+        "2,3,0,,0x000001,0x03,0x14,0x0000005c,",
+    ];
+    assert_eq!(
+        packets.lines().take(expected.len()).collect::<Vec<_>>(),
+        expected
+    );
+}
+
+#[test]
+fn a_capture_to_standard_output_is_whole_after_a_termination_signal() {
+    let machine = Machine::boot("");
+    let file = File::create(machine.file("piped")).unwrap();
+    let capture = Program::start_writing_to(&mut machine.command(WINMADCTL, "capture -w -"), file);
+    capture.wait_for_note("Capturing");
+    machine.run("query nodeinfo --lid 1").success();
+    // As `timeout` does: once to the process, and once to its group.
+    capture.signal(Signal::TERM);
+    capture.signal(Signal::TERM);
+    capture.finish().success();
+    assert_says(
+        &machine.tool("tshark", "-r piped"),
+        &["SubnGet(NodeInfo)", "SubnGetResp(NodeInfo)"],
+    );
+}
+
+#[test]
+fn a_capture_that_falls_behind_counts_what_it_lost() {
+    // With no memory to pin, the copies wait in a backlog, which is short.
+    let machine = Machine::boot("--parameter MaxPinnedMiB=1 --parameter MaxBacklogRecords=4");
+    let capture = machine.start("capture");
+    capture.signal(Signal::STOP);
+    for _ in 0..10 {
+        machine.run("query nodeinfo --lid 1").success();
+    }
+    capture.signal(Signal::CONT);
+    let outcome = capture.ctrl_c();
+    let kept = outcome.stdout.matches("NodeInfo").count();
+    assert!(kept < 20);
+    assert_says(
+        &outcome.stderr,
+        &[&format!(
+            "Captured {kept} messages, and lost {}.",
+            20 - kept
+        )],
+    );
+}
+
+#[test]
+fn a_full_disk_is_an_error() {
+    let outcome = Machine::boot("").run("capture -w /dev/full");
+    outcome.fails_saying(&["cannot write to /dev/full"]);
+}
