@@ -114,7 +114,7 @@ struct Node {
     /// Held throughout an event, since a stack gets one at a time.
     stack: Mutex<Stack>,
     /// The filters yet to hear of a surprise removal, which does not wait for other events.
-    unwarned: Mutex<Vec<Filter>>,
+    unwarned: Mutex<Option<Vec<Filter>>>,
 }
 
 struct Stack {
@@ -161,7 +161,7 @@ impl Kernel {
             lower,
             pdo,
             stack,
-            unwarned: Mutex::new(filters),
+            unwarned: Mutex::new(Some(filters)),
         };
         let device = Device(Arc::new(node));
         let mut stack = device.0.stack.lock();
@@ -198,15 +198,14 @@ impl Device {
 
     /// Pulls the device out.
     pub fn surprise_remove(&self) {
-        if !self.is_present() {
-            return;
-        }
-        self.0.lower.unplug();
         let mut unwarned = self.0.unwarned.lock();
-        unwarned
-            .drain(..)
-            .rev()
-            .for_each(|filter| filter.surprise(&self.0.kernel));
+        if let Some(filters) = unwarned.take() {
+            self.0.lower.unplug();
+            filters
+                .iter()
+                .rev()
+                .for_each(|filter| filter.surprise(&self.0.kernel));
+        }
         drop(unwarned);
         self.0
             .tear_down(&mut self.0.stack.lock(), PowerDown::SurpriseRemove);
@@ -294,7 +293,7 @@ impl Node {
             return;
         }
         self.power_down(stack, reason);
-        self.unwarned.lock().clear();
+        self.unwarned.lock().take();
         stack
             .filters()
             .for_each(|filter| filter.remove(&self.kernel));

@@ -33,7 +33,8 @@ pub(super) extern "win64" fn reinitialize(rundown: Ptr<AtomicU64>) {
 }
 
 pub(super) extern "win64" fn acquire(rundown: Ptr<AtomicU64>) -> bool {
-    export("ExAcquireRundownProtection", Irql::DISPATCH, |_| {
+    export("ExAcquireRundownProtection", Irql::DISPATCH, |kernel| {
+        kernel.require_nonpaged("rundown protection", rundown.address());
         let add = |word| (word & RUNNING_DOWN == 0).then_some(word + HOLDER);
         Ok(rundown.word()?.fetch_update(SeqCst, SeqCst, add).is_ok())
     })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use winmad_sim_sched::{Condvar, Mutex, MutexGuard};
+use winmad_sim_sched::{Condvar, Mutex};
 
 use super::handle::Entry;
 use super::memory::AddressSpace;
@@ -21,6 +21,8 @@ pub(super) struct Inner {
     pub memory: Mutex<AddressSpace>,
     pub activity: Mutex<Activity>,
     quieter: Condvar,
+    /// Held throughout the exit, so that a second call waits for the first.
+    exit: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -79,6 +81,7 @@ impl Kernel {
             memory: Mutex::default(),
             activity: Mutex::default(),
             quieter: Condvar::new(),
+            exit: Mutex::default(),
         }));
         self.core.processes.lock().push(process.clone());
         ntos::notify_process(self, pid, true);
@@ -134,7 +137,9 @@ impl Process {
             activity,
             quieter,
             memory,
+            exit,
         } = &*self.0;
+        let _exiting = exit.lock();
         if kernel.is_crashed() || std::mem::replace(&mut activity.lock().is_exiting, true) {
             return;
         }
@@ -184,7 +189,7 @@ impl Process {
     }
 
     /// Notes that something has ended for which an exit may be waiting.
-    pub(super) fn wind_down(&self, change: impl FnOnce(&mut MutexGuard<Activity>)) {
+    pub(super) fn wind_down(&self, change: impl FnOnce(&mut Activity)) {
         let mut activity = self.0.activity.lock();
         change(&mut activity);
         if activity.is_exiting {

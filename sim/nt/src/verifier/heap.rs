@@ -158,8 +158,24 @@ impl Drop for Block {
     }
 }
 
+/// Seeded machines come and go by the thousand. Left to itself, glibc gives their memory back to
+/// Linux each time, and half of a search is spent on page faults.
+#[cfg(target_env = "gnu")]
+fn keep_freed_memory() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    // SAFETY: these only tune the allocator, under its own lock.
+    ONCE.call_once(|| unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+    });
+}
+
 impl Heap {
     pub(crate) fn new(options: &Options) -> Self {
+        #[cfg(target_env = "gnu")]
+        if winmad_sim_sched::is_seeded() {
+            keep_freed_memory();
+        }
         Self {
             guard_pages: (options.verifier != Verifier::Off).then_some(options.guard_pages),
             allocations: AtomicU64::new(0),

@@ -1,7 +1,7 @@
 //! Files, requests, queues and processes.
 
 use winmad_sim_nt::{Impersonation, Kernel, NtStatus, OpenOptions, Options, Placement};
-use winmad_sim_sched::{Job, concurrently, seeded};
+use winmad_sim_sched::{Job, concurrently, seeded, spawn};
 
 use crate::bench::{Bench, Journal, PATH, PID, RUN_STEP, SPECIMEN, start, with_parameter};
 
@@ -217,6 +217,20 @@ fn every_request_ends_however_close_exit_and_removal_race() {
             bench.kernel.settle();
             assert_eq!(bench.kernel.counters().objects, 1);
             bench.finish();
+        });
+    }
+}
+
+#[test]
+fn an_unload_waits_for_an_exit_that_is_under_way() {
+    for seed in 0..200 {
+        seeded(seed, || {
+            let bench = Bench::new();
+            let process = bench.process.clone();
+            let exit = spawn("exit", move || process.exit());
+            assert_eq!(bench.kernel.unload(), []);
+            assert!(bench.journal.take().ends_with("control gone, unload"));
+            exit.join();
         });
     }
 }
