@@ -270,3 +270,29 @@ fn a_handle_outlives_the_last_adapter_and_the_device_comes_back() {
         });
     }
 }
+
+#[test]
+fn an_event_that_does_not_fit_the_machines_state_is_refused() {
+    scenario(|rig| {
+        assert_eq!(
+            rig.remove(2),
+            Err(Error::NoSuchAdapter { index: 2, count: 2 })
+        );
+        assert_eq!(
+            [rig.add(0), rig.wake()],
+            [Err(Error::Present(0)), Err(Error::Awake)]
+        );
+        rig.remove(0).unwrap();
+        for event in [
+            Machine::remove,
+            Machine::surprise_remove,
+            Machine::rebalance,
+        ] {
+            assert_eq!(event(rig, 0), Err(Error::Absent(0)));
+        }
+        rig.sleep().unwrap();
+        for refused in [rig.sleep(), rig.add(0), rig.remove(1)] {
+            assert_eq!(refused, Err(Error::Asleep));
+        }
+    });
+}

@@ -212,17 +212,21 @@ fn a_waiting_read_is_served_with_no_memory_to_be_had() {
 fn a_record_is_kept_when_a_reads_buffer_cannot_be_had() {
     scenario(|rig| {
         let (client, _) = listener(rig);
+        let no_buffer = Calls::Named("WdfRequestRetrieveOutputBuffer");
         let read = pending_read(&client);
-        let arrive = || rig.arrive(0, &Message::unsolicited(1));
-        rig.failing(
-            Calls::Named("WdfRequestRetrieveOutputBuffer"),
-            When::Always,
-            arrive,
+        rig.failing(no_buffer, When::Always, || {
+            (1..=2).for_each(|tid| rig.arrive(0, &Message::unsolicited(tid)))
+        });
+        assert_eq!(
+            read.finish().record().tid(),
+            1,
+            "a read that has pended does not fail"
         );
-        client.cancel_reads();
-        let mut records = Vec::from_iter(read.finish().result().map(|data| Message::parse(&data)));
-        records.extend(client.drain());
-        assert_eq!(summaries(&records), [(Status::RECEIVED, 1)]);
+
+        let failed = rig.failing(no_buffer, When::Always, || {
+            assert!(client.read(RECORD).finish().status.is_error())
+        });
+        assert_eq!((failed.len(), client.only_record().tid()), (1, 2));
     });
 }
 

@@ -136,8 +136,10 @@ impl Model {
         let mut effects = Effects::new();
         let result = change(&mut self.state.lock(), &mut effects);
         self.changed.notify_all();
-        for effect in effects {
-            self.carry_out(effect, context);
+        if !effects.is_empty() {
+            effects
+                .drain(..)
+                .for_each(|effect| self.carry_out(effect, context));
         }
         result
     }

@@ -197,6 +197,27 @@ fn a_remote_transfer_with_a_grh_is_never_acknowledged() {
 }
 
 #[test]
+fn a_transfer_that_is_idle_for_five_seconds_is_discarded() {
+    correctly(|bench| {
+        let server = bench.open(0).service(IB_MAD_SVC_RMPP, CLASS).unwrap();
+        let segment = |number: u8, flags: u8, pause_ms| {
+            let mut mad = mad(CLASS, 1);
+            (mad[25], mad[26], mad[31], mad[35]) = (1, flags, number, 220);
+            bench
+                .fabric
+                .inject(0, &Packet::gmp(NOBODY, Embedded::lid(0), mad));
+            sleep_ms(pause_ms);
+        };
+        for (pause_ms, messages) in [(4999, 1), (5000, 0)] {
+            segment(1, 0b011, 4999);
+            segment(2, 0b001, pause_ms);
+            segment(3, 0b101, 0);
+            assert_eq!(server.callbacks().len(), messages);
+        }
+    });
+}
+
+#[test]
 fn a_chain_with_an_explicit_address_can_be_cancelled_by_element() {
     correctly(|bench| {
         let (adapter, server) = (bench.open(0), bench.open(1).plain_service());
@@ -352,5 +373,32 @@ fn a_registration_hears_of_every_port_until_it_refuses_one() {
         bench.fabric.set_link(0, false);
         bench.stacks[1].power_down(PowerDown::Remove);
         assert_eq!(events(), [down, remove, remove]);
+    });
+}
+
+#[test]
+fn a_change_during_a_scan_waits_for_the_next_poll() {
+    static HEARD_AT: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+    unsafe extern "win64" fn note(record: *mut ib_pnp_rec_t) -> ib_api_status_t {
+        if unsafe { (*record).pnp_event } == IB_PNP_LID_CHANGE {
+            HEARD_AT.lock().push(sched::now().since_start().as_secs());
+        }
+        IB_SUCCESS
+    }
+    correctly(|bench| {
+        let adapter = bench.open(0);
+        let request = ib_pnp_req_t {
+            pnp_class: IB_PNP_PORT | IB_PNP_FLAG_REG_SYNC,
+            pnp_context: null_mut(),
+            pfn_pnp_cb: Some(note),
+        };
+        unsafe { adapter.al.reg_pnp.unwrap()(adapter.h_al, &request, &mut null_mut()) };
+        let scan = bench.kernel.pause_after("pnp_cb");
+        bench.fabric.update_port(0, 1, |port| port.lid = 8);
+        scan.wait_until_reached();
+        bench.fabric.update_port(0, 1, |port| port.lid = 9);
+        scan.resume();
+        sleep_ms(60_000);
+        assert_eq!(std::mem::take(&mut *HEARD_AT.lock()), [0, 20]);
     });
 }
