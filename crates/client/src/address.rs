@@ -126,3 +126,30 @@ impl From<record::Address> for Address {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_survives_the_record_form() {
+        // The driver would misread this flow label in the other form of an address.
+        let grh = Grh {
+            gid: [9; 16],
+            gid_index: 1,
+            hop_limit: 2,
+            traffic_class: 0x42,
+            flow_label: 0xA_BC6D,
+        };
+        let address = Address {
+            service_level: 3,
+            path_bits: 4,
+            pkey_index: 5,
+            grh: Some(grh),
+            ..Address::gsi(6)
+        };
+        let raw = record::Address::from(address);
+        assert_eq!(raw.version_class_flow.to_bytes(), [0x64, 0x2A, 0xBC, 0x6D]);
+        assert_eq!(Address::from(raw), address);
+    }
+}

@@ -1,0 +1,190 @@
+//! A `winmad-sim` process that a test is a client of.
+
+#![allow(dead_code, reason = "each test file uses its own part")]
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use winmad_client::transport::Simulator;
+use winmad_client::{
+    Address, AgentId, Device, Message, PortId, Record, Registration, SendBuffer, mad,
+};
+
+pub const CLASS: u8 = 0x32;
+/// How long a test waits for what must happen.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+const PROGRAM: &str = env!("CARGO_BIN_EXE_winmad-sim");
+
+/// `winmad-sim` with the shipped image.
+pub fn winmad_sim() -> Command {
+    let mut command = bare_winmad_sim();
+    command.arg("--driver").arg(winmad_cross::image().unwrap());
+    command
+}
+
+pub fn bare_winmad_sim() -> Command {
+    let mut command = Command::new(PROGRAM);
+    command
+        .env_remove("WINMAD_SIM")
+        .env_remove("WINMAD_SIM_USER")
+        .stdin(Stdio::null());
+    command
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+pub fn first_line(child: &mut Child) -> String {
+    let mut line = String::new();
+    BufReader::new(child.stdout.as_mut().unwrap())
+        .read_line(&mut line)
+        .unwrap();
+    line.trim_end().into()
+}
+
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "the condition never held");
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// A running machine. Dropping it unloads the driver, and fails the test after a finding.
+pub struct Machine {
+    pub process: Child,
+    pub socket: PathBuf,
+}
+
+impl Machine {
+    pub fn boot(options: &[&str]) -> Self {
+        let mut command = winmad_sim();
+        command
+            .args(options)
+            .args(["--", "sh", "-c", "echo $WINMAD_SIM; exec cat"]);
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        Self {
+            socket: first_line(&mut process).into(),
+            process,
+        }
+    }
+
+    pub fn open_as(&self, administrator: bool) -> winmad_client::Result<Device> {
+        Ok(Device::with_transport(Arc::new(Simulator::connect(
+            &self.socket,
+            administrator,
+        )?)))
+    }
+
+    pub fn open(&self) -> Device {
+        self.open_as(true).unwrap()
+    }
+
+    /// A handle with an agent on adapter 0, and one that serves Get and Set on adapter 1.
+    pub fn pair(&self) -> (End, End) {
+        let end = |adapter: usize, methods: &[u8]| {
+            let device = self.open();
+            let registration =
+                Registration::new(port(adapter), CLASS).with_methods(methods.iter().copied());
+            End {
+                agent: device.register(&registration).unwrap(),
+                device,
+            }
+        };
+        (end(0, &[]), end(1, &[mad::method::GET, mad::method::SET]))
+    }
+
+    pub fn try_event(&self, words: &str) -> Output {
+        bare_winmad_sim()
+            .env("WINMAD_SIM", &self.socket)
+            .arg("event")
+            .args(words.split(' '))
+            .output()
+            .unwrap()
+    }
+
+    #[track_caller]
+    pub fn event(&self, words: &str) -> String {
+        let output = self.try_event(words);
+        assert!(
+            output.status.success(),
+            "event {words}: {}",
+            text(&output.stderr)
+        );
+        text(&output.stdout)
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        let counters = self.event("counters");
+        counters
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+            .unwrap()
+    }
+
+    pub fn winmadctl(&self, words: &str) -> Command {
+        let mut command =
+            Command::new(winmad_cross::host::artifact("winmad-cli", "winmadctl").unwrap());
+        command
+            .env("WINMAD_SIM", &self.socket)
+            .args(words.split(' '))
+            .stdin(Stdio::null());
+        command
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        let status = self.process.wait().unwrap();
+        assert!(
+            status.success() || thread::panicking(),
+            "winmad-sim ended with {status}"
+        );
+    }
+}
+
+/// Port 1 of an adapter on the embedded fabric.
+pub fn port(adapter: usize) -> PortId {
+    let fabric = winmad_sim_machine::fabric::Embedded::new(adapter + 1);
+    PortId {
+        adapter: fabric.hca(adapter).node().guid,
+        number: 1,
+    }
+}
+
+pub fn lid(adapter: usize) -> u16 {
+    winmad_sim_machine::fabric::Embedded::lid(adapter)
+}
+
+pub struct End {
+    pub device: Device,
+    pub agent: AgentId,
+}
+
+impl End {
+    /// A Get for adapter 1, whose transaction id and context are `number`.
+    pub fn request(&self, number: u32) -> SendBuffer {
+        let header = mad::request(CLASS, mad::method::GET, 0xFF00, number);
+        SendBuffer::with_header(self.agent, Address::gsi(lid(1)), &header)
+            .with_timeout(PATIENCE)
+            .with_context(number.into())
+    }
+}
+
+#[track_caller]
+pub fn message(received: winmad_client::Result<Option<Record>>) -> Message {
+    match received {
+        Ok(Some(Record::Mad(message))) => message,
+        other => panic!("expected a MAD, and got {other:?}"),
+    }
+}
