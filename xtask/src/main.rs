@@ -6,12 +6,14 @@ mod lint;
 mod run;
 mod test;
 
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use winmad_cross::{driver, setup};
+use winmad_cross::{driver, host, setup};
 
 /// Builds, tests and shows WinMad on Linux. Each command installs what it needs.
 #[derive(Parser)]
@@ -31,6 +33,13 @@ enum Task {
     },
     /// Fill target/dist with the packages for Linux and Windows, and archive each
     Build,
+    /// Search the image for races, leaks and crashes
+    #[command(disable_help_flag = true)]
+    Chaos {
+        /// See `cargo xtask chaos --help`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Build winmad.sys and print its path
     Image,
     /// Run clippy on the driver, for its Windows target
@@ -55,6 +64,13 @@ impl Task {
             Self::Test => test::run(),
             Self::Bench { parts } => bench::run(&parts),
             Self::Build => dist::run(),
+            Self::Chaos { arguments } => {
+                let folder = host::build(&["winmad-chaos"], host::Profile::Release)?;
+                Err(Command::new(folder.join("winmad-chaos"))
+                    .args(arguments)
+                    .exec()
+                    .into())
+            }
             Self::Image => driver::image_verbosely().map(|image| println!("{}", image.display())),
             Self::ClippyDriver => driver::clippy(),
             Self::ClippyWindows => lint::clippy_for_windows(),

@@ -4,16 +4,25 @@ use std::sync::{Arc, LazyLock};
 
 use winmad_abi::parameters::Parameter;
 use winmad_sim_machine::fabric::Embedded;
-use winmad_sim_machine::nt::{BootError, Faults, GuardPages, Image, Options};
+use winmad_sim_machine::nt::{BootError, GuardPages, Image, Kernel, Options};
 use winmad_sim_machine::{Config, Machine, Stack, sched};
 
 use crate::Rig;
+
+/// Names a file in which the [shipped image](shipped_image) notes the lines that it runs.
+pub const COVERAGE_VARIABLE: &str = "WINMAD_COVERAGE";
 
 /// The image of this tree's driver, which is built if need be.
 pub fn shipped_image() -> &'static Image {
     static IMAGE: LazyLock<Image> = LazyLock::new(|| {
         let path = winmad_cross::image().expect("the driver should build");
-        Image::open(path).expect("the image should load")
+        let image = Image::open(path).expect("the image should load");
+        match std::env::var_os(COVERAGE_VARIABLE) {
+            Some(record) => image
+                .with_breakpoints_in(record.as_ref())
+                .expect("the breakpoints should be set"),
+            None => image,
+        }
     });
     &IMAGE
 }
@@ -36,8 +45,6 @@ pub struct Setup {
     pub device_name_lingers: bool,
     /// `None` is the kernel's default.
     pub guard_pages: Option<GuardPages>,
-    /// In force from the driver's first instruction.
-    pub faults_at_boot: Option<Faults>,
 }
 
 impl Default for Setup {
@@ -56,7 +63,6 @@ impl Setup {
             parameters: Vec::new(),
             device_name_lingers: false,
             guard_pages: None,
-            faults_at_boot: None,
         }
     }
 
@@ -101,6 +107,11 @@ impl Setup {
 
     /// Boots under the caller's runtime. The caller shuts down, and judges the findings.
     pub fn boot(&self) -> Result<Rig, BootError> {
+        self.boot_with(|_| {})
+    }
+
+    /// Boots, with a chance to inject faults before the driver's first instruction.
+    pub fn boot_with(&self, prepare: impl FnOnce(&Kernel)) -> Result<Rig, BootError> {
         let (fabric, defaults) = (Embedded::new(self.adapters), Options::default());
         let kernel = Options {
             parameters: self.parameters.clone(),
@@ -115,11 +126,7 @@ impl Setup {
             kernel,
             stacks: self.stacks.clone(),
         };
-        let machine = Machine::boot_with(self.image(), config, |kernel| {
-            self.faults_at_boot
-                .into_iter()
-                .for_each(|faults| kernel.inject(faults));
-        })?;
+        let machine = Machine::boot_with(self.image(), config, prepare)?;
         Ok(Rig::new(machine, fabric))
     }
 
