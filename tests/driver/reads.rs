@@ -234,7 +234,7 @@ fn a_record_is_kept_when_a_reads_buffer_cannot_be_had() {
 fn closing_cancels_reads_and_refuses_what_comes_after() {
     scenario(|rig| {
         let (client, id) = listener(rig);
-        let read = client.read(RECORD);
+        let read = pending_read(&client);
         let late = Client(client.outlive_cleanup());
         client.close();
         assert_eq!(read.finish(), Outcome::empty(NtStatus::CANCELLED));
