@@ -76,8 +76,10 @@ impl Sa {
         let table = self.fetch(common, R::ATTRIBUTE, filters)?;
         let records = records::split(&table, R::SIZE)
             .context("the subnet administrator's table is malformed")?;
+        let mut records: Vec<_> = records.collect();
+        records.sort_by_cached_key(|data| R::sort_key(data));
         let count = records.len();
-        let records = records.map(R::decode);
+        let records = records.iter().map(|data| R::decode(data));
         if common.json {
             return output::print(|out| output::json_array(out, records));
         }

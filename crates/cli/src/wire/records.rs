@@ -22,6 +22,9 @@ pub trait Record: Row + Serialize {
     const ATTRIBUTE: u16;
     const SIZE: usize;
 
+    /// The fields by which people expect a table to be sorted.
+    fn sort_key(data: &[u8]) -> (u16, u16);
+
     /// Decodes at least `SIZE` bytes.
     fn decode(data: &[u8]) -> Self;
 }
@@ -85,6 +88,10 @@ impl NodeRecord {
 impl Record for NodeRecord {
     const ATTRIBUTE: u16 = 0x11;
     const SIZE: usize = 108;
+
+    fn sort_key(data: &[u8]) -> (u16, u16) {
+        (data.u16(Self::LID.offset), 0)
+    }
 
     fn decode(data: &[u8]) -> Self {
         Self {
@@ -151,6 +158,10 @@ impl Record for PathRecord {
     const ATTRIBUTE: u16 = 0x35;
     const SIZE: usize = 64;
 
+    fn sort_key(data: &[u8]) -> (u16, u16) {
+        (data.u16(Self::FROM.offset), data.u16(Self::TO.offset))
+    }
+
     fn decode(data: &[u8]) -> Self {
         let rate = usize::from(data[55] & 0x3f).checked_sub(2);
         Self {
@@ -206,6 +217,10 @@ impl LinkRecord {
 impl Record for LinkRecord {
     const ATTRIBUTE: u16 = 0x20;
     const SIZE: usize = 6;
+
+    fn sort_key(data: &[u8]) -> (u16, u16) {
+        (data.u16(Self::FROM.offset), data[2].into())
+    }
 
     fn decode(data: &[u8]) -> Self {
         Self {

@@ -30,6 +30,8 @@ fn the_tables_describe_the_fabric_that_discover_finds() {
     assert_eq!(items(&paths).len(), 6 * 6);
     assert_eq!(column(&paths, "dlid"), column(&nodes, "lid"));
 
+    assert!(items(&paths).is_sorted_by_key(|path| (path["slid"].as_u64(), path["dlid"].as_u64())));
+
     let table = machine.run("sa nodes");
     assert_says(&table.stderr, &["6 records"]);
     assert_says(&table.success(), &["DESCRIPTION", "host0003", "sw1"]);
