@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Parser;
 use winmad_sim_machine::fabric::Embedded;
 use winmad_sim_machine::nt::{self, Finding, Image};
@@ -168,7 +168,14 @@ fn run_command(boot: &Boot, supervisor: &Supervisor, wire: &Wire, socket: &Path)
             let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty());
             supervisor.run(&[shell.unwrap_or_else(|| "/bin/sh".into())], &environment)
         }
-        command if boot.wine => supervisor.run(&wine::wrap(command), &environment),
+        command if wine::is_windows_command(command) => {
+            ensure!(
+                boot.wine,
+                "{} is a Windows program: add --wine",
+                command[0].display()
+            );
+            supervisor.run(&[&["wine".into()], command].concat(), &environment)
+        }
         command => supervisor.run(command, &environment),
     }
 }

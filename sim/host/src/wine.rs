@@ -114,15 +114,12 @@ impl Drop for Wine {
     }
 }
 
-/// Puts `wine` before a command whose program is a Windows one.
-pub fn wrap(words: &[OsString]) -> Vec<OsString> {
+/// Whether a command's program is one for Wine to run.
+pub fn is_windows_command(words: &[OsString]) -> bool {
     let extension = words
         .first()
         .and_then(|program| Path::new(program).extension());
-    let wine = extension
-        .filter(|extension| extension.eq_ignore_ascii_case("exe"))
-        .map(|_| "wine".into());
-    wine.into_iter().chain(words.iter().cloned()).collect()
+    extension.is_some_and(|extension| extension.eq_ignore_ascii_case("exe"))
 }
 
 fn environment(folder: &Path) -> Vec<(OsString, OsString)> {

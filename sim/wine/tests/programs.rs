@@ -164,6 +164,16 @@ fn the_rust_example_runs_as_the_simulators_command() {
 }
 
 #[test]
+fn a_windows_program_needs_the_option() {
+    let error = Bench::new()
+        .simulator()
+        .args(["--", "winmadctl.exe"])
+        .read()
+        .unwrap_err();
+    assert!(error.to_string().contains("add --wine"), "{error}");
+}
+
+#[test]
 fn a_standard_user_is_refused() {
     let bench = Bench::new();
     let mut simulator = bench.simulator();
