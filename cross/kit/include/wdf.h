@@ -1,6 +1,7 @@
 /*
- * The part of KMDF 1.15 that the driver and the wdk crate call. Calls go through a table that KMDF
- * hands over at load, so a function is a prototype and an index. To call another, add both.
+ * The part of KMDF 1.15 that is called by the driver, the wdk crate or the simulator's test drivers.
+ * Calls go through a table that KMDF hands over at load, so a function is an index and a prototype.
+ * To call another, add both here, and its facts to tests/facts/kmdf-facts.json.
  */
 #pragma once
 #include "wdf_types.h"
