@@ -14,7 +14,7 @@ use crate::outlets::{Outlets, Read};
 use crate::rings::{ReceiveRing, Rings, SendRing};
 use winmad_abi::mad::{self, MadHeader};
 use winmad_abi::record::{HEADER_SIZE, Header, Status};
-use winmad_abi::{NtStatus, ioctl, notice::Capture, ring::AttachRings};
+use winmad_abi::{NtStatus, notice::Capture, ring::AttachRings};
 use zerocopy::FromBytes;
 
 pub struct Client {
@@ -29,8 +29,6 @@ pub struct Client {
 }
 
 impl File for Client {
-    const WAITING_IOCTL: u32 = ioctl::DOORBELL;
-
     fn open(opening: Opening<'_>) -> Result<Shared<Self>, NtStatus> {
         let driver = Driver::get()?;
         let client = Shared::new(Self {
@@ -54,10 +52,6 @@ impl File for Client {
         while let Some((agent, _)) = self.inbox.with_ledger(|ledger| ledger.agent_after(0)) {
             Agent::deregister(self, agent.id);
         }
-    }
-
-    fn stamp(&self) -> u64 {
-        self.inbox.cancels()
     }
 
     fn read(&self, request: Request) {

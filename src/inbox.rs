@@ -17,7 +17,6 @@ use crate::kernel::request::{Request, Unqueued};
 use crate::kernel::{list::Node, shared::Shared};
 use crate::outlets::{Filled, Outlets, Read};
 use crate::rings::{ReceiveRing, Space};
-use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use winmad_abi::notice::{Captured, Event};
 use winmad_abi::record::{Address, Header, Status};
 use winmad_abi::{NtStatus, ioctl::Options};
@@ -28,9 +27,6 @@ const RECORDS_PER_HOLD: u32 = 64;
 
 pub struct Inbox {
     state: SpinLock<State>,
-    /// Counts CANCELs. A read is stamped with it as it is issued, because KMDF may present the
-    /// read after a CANCEL that was issued later.
-    cancels: AtomicU64,
 }
 
 struct State {
@@ -50,7 +46,6 @@ impl Inbox {
         };
         Self {
             state: SpinLock::new(state),
-            cancels: AtomicU64::new(0),
         }
     }
 
@@ -67,11 +62,7 @@ impl Inbox {
         drop(remains);
     }
 
-    pub fn cancels(&self) -> u64 {
-        self.cancels.load(SeqCst)
-    }
-
-    pub fn read(&self, mut read: Read) {
+    pub fn read(&self, read: Read) {
         let mut state = self.state.lock();
         let State {
             ledger,
@@ -80,9 +71,6 @@ impl Inbox {
         else {
             return complete(state, Unqueued(read.0, NtStatus::FILE_CLOSED));
         };
-        if *read.0.stamp() != self.cancels() {
-            return complete(state, Unqueued(read.0, NtStatus::CANCELLED));
-        }
         if outlets.reads.at_most() > 0 || ledger.backlog().is_empty() {
             return match outlets.reads.park(read.0) {
                 Ok(()) => pump(state, None),
@@ -95,7 +83,6 @@ impl Inbox {
 
     pub fn cancel_reads(&self) {
         let mut state = self.state.lock();
-        self.cancels.fetch_add(1, SeqCst);
         // Later reads can join the queue while the lock is free. They are cancelled too, as they
         // were issued before this call returned, but only as many as were waiting.
         let waiting = state

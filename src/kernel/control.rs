@@ -1,15 +1,14 @@
 //! The control device, through which programs reach the driver.
 
 use super::framework::{Name, OWNER, attributes, check, drop_owner, owner, set_owner, to_status};
-use super::request::{self, Opening, Request};
+use super::request::{self, Opening, Operation, Request};
 use super::{shared::Shared, system::System};
 use core::marker::PhantomData;
 use core::ptr::{NonNull, null_mut};
 use wdk_sys::{
-    _WDF_EXECUTION_LEVEL, _WDF_FILEOBJECT_CLASS, _WDF_IO_QUEUE_DISPATCH_TYPE, _WDF_REQUEST_TYPE,
-    _WDF_TRI_STATE, PWDFDEVICE_INIT, WDF_FILEOBJECT_CONFIG, WDF_IO_QUEUE_CONFIG,
-    WDF_OBJECT_ATTRIBUTES, WDF_REQUEST_PARAMETERS, WDFDEVICE, WDFFILEOBJECT, WDFQUEUE, WDFREQUEST,
-    call_unsafe_wdf_function_binding, ntddk,
+    _WDF_FILEOBJECT_CLASS, _WDF_TRI_STATE, PWDFDEVICE_INIT, WDF_FILEOBJECT_CONFIG,
+    WDF_OBJECT_ATTRIBUTES, WDFDEVICE, WDFFILEOBJECT, WDFREQUEST, call_unsafe_wdf_function_binding,
+    ntddk,
 };
 use winmad_abi::NtStatus;
 
@@ -18,18 +17,13 @@ const LINK_NAME: &str = r"\DosDevices\WinMad";
 
 /// An open handle. Every call is at passive level, and any number can run at once.
 ///
-/// A request that never waits is served on its sender's thread. Through a queue, any thread that
-/// is dispatching might take it, and one sender's writes could change places.
+/// Each runs on its sender's thread, before the sender hears that its request is pending. Through
+/// a queue's handlers, any thread might take the request later: one sender's reads or writes could
+/// change places, and a CANCEL could overtake the read that it was meant for.
 pub trait File: Sized + Send + Sync {
-    /// The ioctl that may wait, as reads do. Only a request that came through a queue can be parked.
-    const WAITING_IOCTL: u32;
-
-    /// Runs on the opener's thread.
     fn open(opening: Opening<'_>) -> Result<Shared<Self>, NtStatus>;
     /// The last handle is closed. Other calls may still be running, and more may come.
     fn cleanup(&self);
-    /// Noted in a request that may wait, before its sender is told that it is pending.
-    fn stamp(&self) -> u64;
     fn read(&self, request: Request);
     fn write(&self, request: Request);
     fn ioctl(this: &Shared<Self>, request: Request, code: u32);
@@ -61,7 +55,8 @@ impl ControlDevice {
             device: Init::new(system, sddl)?.create::<F>(name)?,
             linked: false,
         };
-        this.create_default_queue::<F>()?;
+        // Only `WaitQueue::park` puts a request there, and takes it out again.
+        request::create_manual_queue(this.device, true)?;
         // The framework's own link would last until the last close, and block the next device's.
         // SAFETY: both names outlive the call.
         check(unsafe {
@@ -71,31 +66,6 @@ impl ControlDevice {
         // SAFETY: the device is alive and complete.
         unsafe { call_unsafe_wdf_function_binding!(WdfControlFinishInitializing, this.device) };
         Ok(this)
-    }
-
-    fn create_default_queue<F: File>(&self) -> Result<(), NtStatus> {
-        let mut config = sized!(WDF_IO_QUEUE_CONFIG {
-            DispatchType: _WDF_IO_QUEUE_DISPATCH_TYPE::WdfIoQueueDispatchParallel,
-            PowerManaged: _WDF_TRI_STATE::WdfFalse,
-            DefaultQueue: 1,
-            EvtIoRead: Some(read::<F>),
-            EvtIoDeviceControl: Some(ioctl::<F>),
-        });
-        config.Settings.Parallel.NumberOfPresentedRequests = u32::MAX;
-        let mut passive = WDF_OBJECT_ATTRIBUTES {
-            ExecutionLevel: _WDF_EXECUTION_LEVEL::WdfExecutionLevelPassive,
-            ..attributes()
-        };
-        // SAFETY: the device is alive, and the rest are locals.
-        check(unsafe {
-            call_unsafe_wdf_function_binding!(
-                WdfIoQueueCreate,
-                self.device,
-                &raw mut config,
-                &raw mut passive,
-                null_mut()
-            )
-        })
     }
 }
 
@@ -186,7 +156,7 @@ impl Drop for Init {
 
 unsafe extern "C" fn create<F: File>(device: WDFDEVICE, request: WDFREQUEST, file: WDFFILEOBJECT) {
     // SAFETY: the file has that context, and gets no other callback until the request completes.
-    let opened = F::open(Opening(device, PhantomData))
+    let opened = F::open(Opening(device, file, PhantomData))
         .map(|opened| unsafe { set_owner(file.cast(), opened) });
     // SAFETY: the driver owns the request, and does not use it again.
     unsafe { call_unsafe_wdf_function_binding!(WdfRequestComplete, request, to_status(opened)) };
@@ -199,60 +169,27 @@ unsafe extern "C" fn cleanup<F: File>(file: WDFFILEOBJECT) {
     }
 }
 
-/// Runs `handler` with the request and its file.
-///
-/// # Safety
-/// The framework must just have handed over the request, on a control device for `F`.
-unsafe fn dispatch<F: File>(handle: WDFREQUEST, handler: impl FnOnce(&Shared<F>, Request)) {
-    // SAFETY: the caller's promise.
-    let (request, file) = unsafe {
-        (
-            Request::new(handle),
-            call_unsafe_wdf_function_binding!(WdfRequestGetFileObject, handle),
-        )
+unsafe extern "C" fn in_caller_context<F: File>(_: WDFDEVICE, handle: WDFREQUEST) {
+    // SAFETY: the framework has just handed over the request.
+    let request = unsafe { Request::new(handle) };
+    // SAFETY: the driver owns the request, which keeps its file alive.
+    let file = unsafe {
+        let file = call_unsafe_wdf_function_binding!(WdfRequestGetFileObject, handle);
+        NonNull::new(file).and_then(|file| owner::<F>(file.as_ptr().cast()))
     };
-    // Another driver can send a request that has no file.
-    // SAFETY: the request keeps its file alive.
-    match NonNull::new(file).and_then(|file| unsafe { owner::<F>(file.as_ptr().cast()) }) {
-        Some(file) => handler(&file, request),
-        None => request.complete(NtStatus::INVALID_DEVICE_REQUEST, 0),
-    }
-}
-
-unsafe extern "C" fn in_caller_context<F: File>(device: WDFDEVICE, handle: WDFREQUEST) {
-    let mut parameters = sized!(WDF_REQUEST_PARAMETERS {});
-    // SAFETY: the driver owns the request, and `parameters` is a local.
-    unsafe {
-        call_unsafe_wdf_function_binding!(WdfRequestGetParameters, handle, &raw mut parameters)
-    };
-    let code = (parameters.Type == _WDF_REQUEST_TYPE::WdfRequestTypeDeviceControl)
-        // SAFETY: the type selects this member.
-        .then_some(unsafe { parameters.Parameters.DeviceIoControl.IoControlCode });
-    let is_write = parameters.Type == _WDF_REQUEST_TYPE::WdfRequestTypeWrite;
     // SAFETY: it has no requirements.
-    let is_passive = unsafe { ntddk::KeGetCurrentIrql() } == 0;
-    let handler = |file: &Shared<F>, mut request: Request| match code {
-        // Only another driver can be above passive level here.
-        _ if !is_passive => request.complete(NtStatus::INVALID_DEVICE_REQUEST, 0),
-        Some(code) if code != F::WAITING_IOCTL => unsuspendable(|| F::ioctl(file, request, code)),
-        // SAFETY: the type selects this member. A queue would complete an empty one in this way.
-        _ if is_write && unsafe { parameters.Parameters.Write.Length } == 0 => {
-            request.finish(Ok(0))
-        }
-        _ if is_write => unsuspendable(|| file.write(request)),
-        _ => {
-            *request.stamp() = file.stamp();
-            // SAFETY: this is the callback from which a request may be enqueued.
-            let enqueue = |handle| unsafe {
-                call_unsafe_wdf_function_binding!(WdfDeviceEnqueueRequest, device, handle)
-            };
-            request
-                .hand_back(enqueue)
-                .unwrap_or_else(request::Unqueued::complete);
-        }
+    let (Some(file), 0) = (file, unsafe { ntddk::KeGetCurrentIrql() }) else {
+        // Only another driver can send a request with no file, or from above passive level.
+        return request.finish(Err(NtStatus::INVALID_DEVICE_REQUEST));
     };
-    // SAFETY: this is a callback of that device.
-    unsafe { dispatch(handle, handler) };
+    let operation = request.operation();
+    unsuspendable(|| match operation {
+        Operation::Read => file.read(request),
+        Operation::Write => file.write(request),
+        Operation::Ioctl(code) => F::ioctl(&file, request, code),
+        Operation::Empty => request.finish(Ok(0)),
+        Operation::Other => request.finish(Err(NtStatus::INVALID_DEVICE_REQUEST)),
+    });
 }
 
 /// A thread that was suspended with access to a service would hold up the adapter's power-down.
@@ -262,22 +199,4 @@ fn unsuspendable(work: impl FnOnce()) {
     work();
     // SAFETY: it was entered above.
     unsafe { ntddk::KeLeaveCriticalRegion() };
-}
-
-unsafe extern "C" fn read<F: File>(_: WDFQUEUE, request: WDFREQUEST, _length: usize) {
-    // SAFETY: this is a callback of that device.
-    unsafe { dispatch::<F>(request, |file, request| file.read(request)) };
-}
-
-unsafe extern "C" fn ioctl<F: File>(
-    _: WDFQUEUE,
-    request: WDFREQUEST,
-    _output: usize,
-    _input: usize,
-    code: u32,
-) {
-    // SAFETY: this is a callback of that device.
-    unsuspendable(|| unsafe {
-        dispatch::<F>(request, |file, request| F::ioctl(file, request, code))
-    });
 }

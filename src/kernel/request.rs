@@ -4,14 +4,23 @@ use super::framework::{ContextType, attributes, check};
 use core::ptr::{NonNull, null_mut};
 use core::{marker::PhantomData, slice};
 use wdk_sys::{
-    _WDF_IO_QUEUE_DISPATCH_TYPE, _WDF_TRI_STATE, NTSTATUS, WDF_IO_QUEUE_CONFIG, WDFDEVICE,
-    WDFQUEUE, WDFREQUEST, call_unsafe_wdf_function_binding,
+    _WDF_IO_QUEUE_DISPATCH_TYPE, _WDF_REQUEST_TYPE, _WDF_TRI_STATE, NTSTATUS, WDF_IO_QUEUE_CONFIG,
+    WDF_REQUEST_PARAMETERS, WDFDEVICE, WDFFILEOBJECT, WDFQUEUE, WDFREQUEST,
+    call_unsafe_wdf_function_binding,
 };
 use winmad_abi::NtStatus;
 
+pub(super) enum Operation {
+    Read,
+    Write,
+    Ioctl(u32),
+    /// A read or write of no bytes, which KMDF's queues complete with success.
+    Empty,
+    Other,
+}
+
 /// It starts out zeroed. Invariant: `output` is the request's output buffer, once mapped.
 struct Context {
-    stamp: u64,
     output: Option<NonNull<u8>>,
     output_length: usize,
 }
@@ -41,9 +50,35 @@ impl Request {
         unsafe { self.context.as_mut() }
     }
 
-    /// From `File::stamp`.
-    pub fn stamp(&mut self) -> &mut u64 {
-        &mut self.context().stamp
+    pub(super) fn operation(&self) -> Operation {
+        use _WDF_REQUEST_TYPE::*;
+        let mut parameters = sized!(WDF_REQUEST_PARAMETERS {});
+        // SAFETY: the driver owns the request, and the type selects the member of the union.
+        unsafe {
+            call_unsafe_wdf_function_binding!(
+                WdfRequestGetParameters,
+                self.handle,
+                &raw mut parameters
+            );
+            let (kind, of) = (parameters.Type, parameters.Parameters);
+            if kind == WdfRequestTypeRead {
+                if of.Read.Length == 0 {
+                    Operation::Empty
+                } else {
+                    Operation::Read
+                }
+            } else if kind == WdfRequestTypeWrite {
+                if of.Write.Length == 0 {
+                    Operation::Empty
+                } else {
+                    Operation::Write
+                }
+            } else if kind == WdfRequestTypeDeviceControl {
+                Operation::Ioctl(of.DeviceIoControl.IoControlCode)
+            } else {
+                Operation::Other
+            }
+        }
     }
 
     /// An ioctl's input and output share their memory, which is why this borrows `self`.
@@ -117,10 +152,7 @@ impl Request {
     }
 
     /// Gives the request to the framework, unless the call that does so fails.
-    pub(super) fn hand_back(
-        self,
-        call: impl FnOnce(WDFREQUEST) -> NTSTATUS,
-    ) -> Result<(), Unqueued> {
+    fn hand_back(self, call: impl FnOnce(WDFREQUEST) -> NTSTATUS) -> Result<(), Unqueued> {
         check(call(self.handle)).map_err(|status| Unqueued(self, status))
     }
 }
@@ -135,9 +167,13 @@ impl Unqueued {
     }
 }
 
-/// The control device, while a file is being opened on it.
+/// The control device, and the file that is being opened on it.
 #[derive(Clone, Copy)]
-pub struct Opening<'a>(pub(super) WDFDEVICE, pub(super) PhantomData<&'a ()>);
+pub struct Opening<'a>(
+    pub(super) WDFDEVICE,
+    pub(super) WDFFILEOBJECT,
+    pub(super) PhantomData<&'a ()>,
+);
 
 /// Requests that wait, oldest first. The framework completes one that is cancelled meanwhile.
 ///
@@ -145,6 +181,8 @@ pub struct Opening<'a>(pub(super) WDFDEVICE, pub(super) PhantomData<&'a ()>);
 /// must happen no later than the cleanup of the file for which it was made.
 pub struct WaitQueue {
     handle: WDFQUEUE,
+    device: WDFDEVICE,
+    file: WDFFILEOBJECT,
     /// Cancellation does not lower it. When it is 0, that saves asking the framework.
     parked: usize,
 }
@@ -152,24 +190,34 @@ pub struct WaitQueue {
 // SAFETY: a queue belongs to no thread.
 unsafe impl Send for WaitQueue {}
 
+pub(super) fn create_manual_queue(device: WDFDEVICE, default: bool) -> Result<WDFQUEUE, NtStatus> {
+    let mut config = sized!(WDF_IO_QUEUE_CONFIG {
+        DispatchType: _WDF_IO_QUEUE_DISPATCH_TYPE::WdfIoQueueDispatchManual,
+        PowerManaged: _WDF_TRI_STATE::WdfFalse,
+        DefaultQueue: default.into(),
+    });
+    let mut queue = null_mut();
+    // SAFETY: both callers have a live device, and the rest are locals.
+    check(unsafe {
+        call_unsafe_wdf_function_binding!(
+            WdfIoQueueCreate,
+            device,
+            &raw mut config,
+            &mut attributes(),
+            &raw mut queue
+        )
+    })?;
+    Ok(queue)
+}
+
 impl WaitQueue {
-    pub fn new(Opening(device, _): Opening<'_>) -> Result<Self, NtStatus> {
-        let mut config = sized!(WDF_IO_QUEUE_CONFIG {
-            DispatchType: _WDF_IO_QUEUE_DISPATCH_TYPE::WdfIoQueueDispatchManual,
-            PowerManaged: _WDF_TRI_STATE::WdfFalse,
-        });
-        let mut handle = null_mut();
-        // SAFETY: the device is alive, and the rest are locals.
-        check(unsafe {
-            call_unsafe_wdf_function_binding!(
-                WdfIoQueueCreate,
-                device,
-                &raw mut config,
-                &mut attributes(),
-                &raw mut handle
-            )
-        })?;
-        Ok(Self { handle, parked: 0 })
+    pub fn new(Opening(device, file, _): Opening<'_>) -> Result<Self, NtStatus> {
+        Ok(Self {
+            handle: create_manual_queue(device, false)?,
+            device,
+            file,
+            parked: 0,
+        })
     }
 
     /// No more requests than this are waiting.
@@ -177,7 +225,28 @@ impl WaitQueue {
         self.parked
     }
 
+    /// For a request that has just arrived on this queue's file, and one at a time for that file.
+    ///
+    /// KMDF forwards a request only from another queue, so it passes through the default one.
     pub fn park(&mut self, request: Request) -> Result<(), Unqueued> {
+        // SAFETY: the open file keeps the device alive, and the driver owns the request.
+        request.hand_back(|request| unsafe {
+            call_unsafe_wdf_function_binding!(WdfDeviceEnqueueRequest, self.device, request)
+        })?;
+        // SAFETY: the device has a default queue, and the file is alive.
+        let retrieved = retrieve(|found| unsafe {
+            let queue = call_unsafe_wdf_function_binding!(WdfDeviceGetDefaultQueue, self.device);
+            call_unsafe_wdf_function_binding!(
+                WdfIoQueueRetrieveRequestByFileObject,
+                queue,
+                self.file,
+                found
+            )
+        });
+        // It may have been cancelled there.
+        let Some(request) = retrieved else {
+            return Ok(());
+        };
         self.parked += 1;
         // SAFETY: the queue is alive, and the driver owns the request.
         request.hand_back(|request| unsafe {
@@ -196,23 +265,24 @@ impl WaitQueue {
 
     pub fn take(&mut self) -> Option<Request> {
         self.parked = self.parked.checked_sub(1)?;
-        let mut handle = null_mut();
         // SAFETY: the queue is alive.
-        if check(unsafe {
-            call_unsafe_wdf_function_binding!(
-                WdfIoQueueRetrieveNextRequest,
-                self.handle,
-                &raw mut handle
-            )
-        })
-        .is_err()
-        {
+        let request = retrieve(|found| unsafe {
+            call_unsafe_wdf_function_binding!(WdfIoQueueRetrieveNextRequest, self.handle, found)
+        });
+        if request.is_none() {
             self.parked = 0;
-            return None;
         }
-        // SAFETY: the framework has just handed it over.
-        Some(unsafe { Request::new(handle) })
+        request
     }
+}
+
+/// `call` is one of the framework's retrievals.
+fn retrieve(call: impl FnOnce(*mut WDFREQUEST) -> NTSTATUS) -> Option<Request> {
+    let mut handle = null_mut();
+    // SAFETY: the framework has just handed it over.
+    check(call(&raw mut handle))
+        .ok()
+        .map(|()| unsafe { Request::new(handle) })
 }
 
 impl Drop for WaitQueue {

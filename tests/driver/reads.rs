@@ -55,9 +55,10 @@ fn every_byte_of_a_received_record_is_defined() {
 
 #[test]
 fn pending_reads_are_served_oldest_first() {
-    scenario(|rig| {
+    Setup::new().seeds(50).run(|rig| {
         let (client, _) = listener(rig);
-        let reads: Vec<_> = (0..10).map(|_| pending_read(&client)).collect();
+        // Back to back, so that nothing but the driver keeps them in order.
+        let reads: Vec<_> = (0..10).map(|_| client.read(RECORD)).collect();
         (0..20).for_each(|tid| {
             rig.fabric
                 .inject(0, &Message::unsolicited(tid).packet(NOBODY, lid(0)))

@@ -26,12 +26,14 @@ typedef enum _WDFFUNCENUM {
     WdfDeviceCreateTableIndex = 75,
     WdfDeviceCreateSymbolicLinkTableIndex = 80,
     WdfDeviceEnqueueRequestTableIndex = 91,
+    WdfDeviceGetDefaultQueueTableIndex = 92,
     WdfDriverCreateTableIndex = 116,
     WdfDriverOpenParametersRegistryKeyTableIndex = 119,
     WdfFdoInitSetFilterTableIndex = 129,
     WdfFdoQueryForInterfaceTableIndex = 131,
     WdfIoQueueCreateTableIndex = 152,
     WdfIoQueueRetrieveNextRequestTableIndex = 158,
+    WdfIoQueueRetrieveRequestByFileObjectTableIndex = 159,
     WdfIoQueuePurgeSynchronouslyTableIndex = 164,
     WdfObjectGetTypedContextWorkerTableIndex = 202,
     WdfObjectDeleteTableIndex = 208,
@@ -101,6 +103,10 @@ typedef NTSTATUS (*PFN_WDFFDOQUERYFORINTERFACE)(
 typedef NTSTATUS (*PFN_WDFIOQUEUECREATE)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFDEVICE Device, PWDF_IO_QUEUE_CONFIG Config,
     PWDF_OBJECT_ATTRIBUTES QueueAttributes, WDFQUEUE *Queue);
+typedef WDFQUEUE (*PFN_WDFDEVICEGETDEFAULTQUEUE)(PWDF_DRIVER_GLOBALS DriverGlobals, WDFDEVICE Device);
+typedef NTSTATUS (*PFN_WDFIOQUEUERETRIEVEREQUESTBYFILEOBJECT)(
+    PWDF_DRIVER_GLOBALS DriverGlobals, WDFQUEUE Queue, WDFFILEOBJECT FileObject,
+    WDFREQUEST *OutRequest);
 typedef NTSTATUS (*PFN_WDFIOQUEUERETRIEVENEXTREQUEST)(
     PWDF_DRIVER_GLOBALS DriverGlobals, WDFQUEUE Queue, WDFREQUEST *OutRequest);
 typedef void (*PFN_WDFIOQUEUEPURGESYNCHRONOUSLY)(PWDF_DRIVER_GLOBALS DriverGlobals, WDFQUEUE Queue);

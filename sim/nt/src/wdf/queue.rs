@@ -406,19 +406,55 @@ pub(super) extern "win64" fn requeue(_: Globals, request: WdfHandle) -> NtStatus
     })
 }
 
+fn retrieve(
+    kernel: &Kernel,
+    queue: WdfHandle,
+    request: Ptr<WdfHandle>,
+    is_chosen: impl Fn(&Request) -> bool,
+) -> Checked<NtStatus> {
+    let mut wdf = kernel.wdf();
+    if !wdf.get::<Queue>(queue)?.is_manual() {
+        return Ok(NtStatus::INVALID_DEVICE_STATE);
+    }
+    let waiting = wdf.known::<Queue>(queue).waiting.len();
+    let position = (0..waiting).find(|&position| {
+        let candidate = wdf.known::<Queue>(queue).waiting[position];
+        is_chosen(wdf.known(candidate))
+    });
+    let found = position.and_then(|position| deliver(&mut wdf, queue, position));
+    request.write(found.unwrap_or(WdfHandle::NULL))?;
+    Ok(found.map_or(NtStatus::NO_MORE_ENTRIES, |_| NtStatus::SUCCESS))
+}
+
 pub(super) extern "win64" fn retrieve_next(
     _: Globals,
     queue: WdfHandle,
     request: Ptr<WdfHandle>,
 ) -> NtStatus {
     export("WdfIoQueueRetrieveNextRequest", Irql::DISPATCH, |kernel| {
-        let mut wdf = kernel.wdf();
-        if !wdf.get::<Queue>(queue)?.is_manual() {
-            return Ok(NtStatus::INVALID_DEVICE_STATE);
-        }
-        let next = deliver(&mut wdf, queue, 0);
-        request.write(next.unwrap_or(WdfHandle::NULL))?;
-        Ok(next.map_or(NtStatus::NO_MORE_ENTRIES, |_| NtStatus::SUCCESS))
+        retrieve(kernel, queue, request, |_| true)
+    })
+}
+
+pub(super) extern "win64" fn retrieve_by_file(
+    _: Globals,
+    queue: WdfHandle,
+    file: WdfHandle,
+    request: Ptr<WdfHandle>,
+) -> NtStatus {
+    export(
+        "WdfIoQueueRetrieveRequestByFileObject",
+        Irql::DISPATCH,
+        |kernel| {
+            kernel.wdf().object(file)?;
+            retrieve(kernel, queue, request, |found| found.file.object == file)
+        },
+    )
+}
+
+pub(super) extern "win64" fn get_default(_: Globals, device: WdfHandle) -> WdfHandle {
+    export("WdfDeviceGetDefaultQueue", Irql::DISPATCH, |kernel| {
+        Ok(kernel.wdf().get::<Device>(device)?.default_queue)
     })
 }
 
