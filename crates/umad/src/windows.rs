@@ -105,6 +105,8 @@ pub fn without_cancellation<T>(body: impl FnOnce() -> T) -> T {
 pub struct Sleep;
 
 impl Sleep {
+    pub const NONE: Self = Self;
+
     pub fn prepare(ring: &Ring, timeout: Option<Duration>) -> Result<Self> {
         ring.wait(1, timeout)?;
         Ok(Self)

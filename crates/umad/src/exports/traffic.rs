@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 use std::time::{Duration, Instant};
-use std::{ptr, slice};
+use std::{ptr, slice, thread};
 
 use winmad_client::Methods;
 use winmad_client::mad::class;
@@ -12,6 +12,9 @@ use super::optional_name;
 use crate::errno::{Errno, INVALID, NO_DEVICE, Result, call, fail};
 use crate::os::{self, Header, MadAddress};
 use crate::port::{Arrival, Attempts, Delivery, Port};
+
+/// OpenSM retries a failed receive at once, and would spin once the driver has gone.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 /// Bit `m` claims method `m`. C has it as an array of `long`, of either width.
 pub type MethodMask = [u8; 16];
@@ -233,11 +236,18 @@ fn wait(
             left => os::Sleep::prepare(&port.ring, left).map(Step::Sleep),
         }
     };
+    // A thread that always finds something never sleeps, and must be stoppable too.
+    os::Sleep::NONE.run();
     loop {
         match os::without_cancellation(step) {
             Ok(Step::Return(result)) => return result,
             Ok(Step::Sleep(sleep)) => sleep.run(),
-            Err(error) => return fail(error),
+            Err(error) => {
+                if error == Errno(libc::EIO) {
+                    os::without_cancellation(|| thread::sleep(PAUSE_AFTER_FAILURE));
+                }
+                return fail(error);
+            }
         }
     }
 }

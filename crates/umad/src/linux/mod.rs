@@ -126,13 +126,19 @@ pub fn without_cancellation<T>(body: impl FnOnce() -> T) -> T {
 pub struct Sleep(Option<Wakeup>, Option<Duration>);
 
 impl Sleep {
+    pub const NONE: Self = Self(None, None);
+
     pub fn prepare(ring: &Ring, timeout: Option<Duration>) -> Result<Self> {
         Ok(Self(ring.wakeup()?, timeout))
     }
 
     pub fn run(self) {
-        if let Self(Some(wakeup), timeout) = self {
-            wakeup.sleep(timeout);
+        unsafe extern "C-unwind" {
+            safe fn pthread_testcancel();
+        }
+        match self {
+            Self(Some(wakeup), timeout) => wakeup.sleep(timeout),
+            Self(None, _) => pthread_testcancel(),
         }
     }
 }
