@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: prints the tables of docs/performance.md, and fails if a target is missed.
 
 mod echo;
+mod subnet;
 
 use std::process::Command;
 use std::{fs, thread};
@@ -16,12 +17,17 @@ pub enum Part {
     Echo,
     /// The driver's instructions, locks and allocations for each MAD
     Cost,
+    /// OpenSM and discovery against the stock stack, at 648 and 5,184 hosts
+    Subnet,
 }
 
 /// Runs `parts`, or with none, all of them.
 pub fn run(parts: &[Part]) -> Result<()> {
     let image = winmad_cross::driver::image_verbosely()?;
-    let programs = host::build(&["winmad-sim", "winmad-cli"], Profile::Release)?;
+    let programs = host::build(
+        &["winmad-sim", "winmad-cli", "winmad-umad"],
+        Profile::Release,
+    )?;
     let sim = || {
         let mut sim = Command::new(programs.join("winmad-sim"));
         sim.arg("--driver").arg(&image);
@@ -38,11 +44,12 @@ pub fn run(parts: &[Part]) -> Result<()> {
         println!();
         match part {
             Part::Echo => targets.extend(echo::run(sim, &programs)?),
+            Part::Subnet => targets.extend(subnet::run(sim, &programs)?),
             Part::Cost => {
                 let example = "driver_cost";
                 // With the same packages as above, so that the features are the same and nothing is rebuilt.
-                let build =
-                    "build --quiet --release --package winmad-sim --package winmad-cli --example";
+                let build = "build --quiet --release --package winmad-sim --package winmad-cli \
+                    --package winmad-umad --example";
                 process::cargo().args(build.split(' ')).arg(example).run()?;
                 sim()
                     .arg("--")

@@ -1,0 +1,233 @@
+//! OpenSM and discovery through the driver, against the stock stack on the same fabric.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+use winmad_cross::process::{Run, find};
+use winmad_cross::setup;
+use winmad_sim_fabric::topology::Kind;
+use winmad_sim_fabric::{Ibsim, Topology};
+
+use super::{Target, median};
+
+const ROUNDS: usize = 7;
+
+/// Seconds on a fabric that starts unconfigured.
+#[derive(Clone, Copy)]
+struct Times {
+    opensm: f64,
+    ibnetdiscover: f64,
+}
+
+struct Round {
+    stock: Times,
+    driver: Times,
+    winmadctl: f64,
+    peak_mb: f64,
+}
+
+/// Prints the table, and gives the targets.
+pub fn run(sim: impl Fn() -> Command, programs: &Path) -> Result<Vec<Target>> {
+    setup::install(&[setup::FABRIC])?;
+    println!(
+        "| Hosts | Program | Stock stack | Through the driver | Ratio |\n|--:|---|--:|--:|--:|"
+    );
+    let mut targets = Vec::new();
+    for (topology, is_large) in [
+        (Topology::two_level(36), false),
+        (Topology::three_level(36, 16), true),
+    ] {
+        let hosts = topology
+            .nodes
+            .iter()
+            .filter(|node| node.kind == Kind::Host)
+            .count();
+        // The stacks take turns, so that a change in the machine's load falls on both.
+        let rounds = (0..ROUNDS)
+            .map(|_| round(sim(), programs, &topology))
+            .collect::<Result<Vec<_>>>()?;
+        let compare = |name: &str, times: fn(&Round) -> (f64, f64)| {
+            let (stock, driver) = (
+                median(rounds.iter().map(|round| times(round).0)),
+                median(rounds.iter().map(|round| times(round).1)),
+            );
+            println!(
+                "| {hosts} | {name} | {stock:.3} s | {driver:.3} s | {:.2} |",
+                driver / stock
+            );
+            driver / stock
+        };
+        let opensm = compare("`opensm --once`", |round| {
+            (round.stock.opensm, round.driver.opensm)
+        });
+        let ibnetdiscover = compare("`ibnetdiscover`", |round| {
+            (round.stock.ibnetdiscover, round.driver.ibnetdiscover)
+        });
+        let winmadctl = compare("`winmadctl discover`, against `ibnetdiscover`", |round| {
+            (round.stock.ibnetdiscover, round.winmadctl)
+        });
+
+        let name = |figure: &str| format!("{figure}, {hosts} hosts");
+        targets.push(Target::at_most(
+            name("OpenSM's time over the stock stack's"),
+            opensm,
+            1.5,
+        ));
+        targets.push(Target::at_most(
+            name("ibnetdiscover's time over the stock stack's"),
+            ibnetdiscover,
+            if is_large { 1.5 } else { 2.0 },
+        ));
+        if is_large {
+            targets.push(Target::at_least(
+                name("winmadctl's speed over the stock ibnetdiscover's"),
+                1.0 / winmadctl,
+                2.0,
+            ));
+            let peak = rounds.iter().map(|round| round.peak_mb).fold(0.0, f64::max);
+            targets.push(Target::at_most(
+                name("The simulator's peak memory in MB"),
+                peak,
+                200.0,
+            ));
+        }
+    }
+    Ok(targets)
+}
+
+fn round(mut sim: Command, programs: &Path, topology: &Topology) -> Result<Round> {
+    let ibsim = Ibsim::unattached(topology.clone())?;
+    let stock = Stack::new(
+        topology,
+        &[
+            "env",
+            &format!("IBSIM_SOCKNAME={}", ibsim.socket_name()),
+            "ibsim-run",
+        ],
+    )?
+    .measure()?;
+    drop(ibsim);
+
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, topology.to_string())?;
+    sim.args(["--verifier", "off", "--topology"])
+        .arg(file.path());
+    sim.args([
+        "--",
+        "sh",
+        "-c",
+        "env | grep -E '^(WINMAD_SIM|LD_LIBRARY_PATH)='; exec cat",
+    ]);
+    let mut sim = sim.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut settings = BufReader::new(sim.stdout.take().context("it has no output")?).lines();
+    let mut setting = || {
+        settings
+            .next()
+            .context("winmad-sim did not start")?
+            .context("cannot read from winmad-sim")
+    };
+    let stack = Stack::new(topology, &["env", &setting()?, &setting()?])?;
+    let round = Round {
+        stock,
+        driver: stack.measure()?,
+        winmadctl: stack.discover(programs.join("winmadctl"), &["discover", "--quiet"])?,
+        peak_mb: peak_mb(sim.id())?,
+    };
+    ensure!(sim.wait()?.success(), "winmad-sim failed");
+    Ok(round)
+}
+
+/// A way to run programs against one fabric.
+struct Stack<'a> {
+    topology: &'a Topology,
+    /// The words that go before a program's own.
+    launcher: Vec<String>,
+    folder: TempDir,
+}
+
+impl<'a> Stack<'a> {
+    fn new(topology: &'a Topology, launcher: &[&str]) -> Result<Self> {
+        Ok(Self {
+            topology,
+            launcher: launcher.iter().map(|&word| word.into()).collect(),
+            folder: TempDir::new()?,
+        })
+    }
+
+    fn measure(&self) -> Result<Times> {
+        let tool = |name| find(name).with_context(|| format!("{name} is not installed"));
+        let (opensm, _) = self.time(
+            tool("opensm")?,
+            &[
+                "--once",
+                "--config",
+                "/dev/null",
+                "--log_file",
+                "opensm.log",
+            ],
+        )?;
+        let ibnetdiscover = self.discover(tool("ibnetdiscover")?, &[])?;
+
+        let active = self
+            .time(tool("iblinkinfo")?, &["--line"])?
+            .1
+            .matches(" Active/")
+            .count();
+        ensure!(
+            active == ports(self.topology),
+            "OpenSM made {active} of {} ports active",
+            ports(self.topology)
+        );
+        Ok(Times {
+            opensm,
+            ibnetdiscover,
+        })
+    }
+
+    fn discover(&self, program: PathBuf, arguments: &[&str]) -> Result<f64> {
+        let (seconds, output) = self.time(program, arguments)?;
+        ensure!(
+            ports(&Topology::parse(output.as_bytes())?) == ports(self.topology),
+            "discovery missed some links"
+        );
+        Ok(seconds)
+    }
+
+    fn time(&self, program: PathBuf, arguments: &[&str]) -> Result<(f64, String)> {
+        let mut command = Command::new(&self.launcher[0]);
+        command
+            .args(&self.launcher[1..])
+            .arg(program)
+            .args(arguments)
+            .current_dir(&self.folder);
+        command
+            .env("OSM_CACHE_DIR", self.folder.path())
+            .env("OSM_TMP_DIR", self.folder.path());
+        // Cargo's own path has the drop-in on it.
+        command.env_remove("LD_LIBRARY_PATH");
+        let start = Instant::now();
+        let output = command.read()?;
+        Ok((start.elapsed().as_secs_f64(), output))
+    }
+}
+
+fn ports(topology: &Topology) -> usize {
+    topology.nodes.iter().map(|node| node.links.len()).sum()
+}
+
+fn peak_mb(process: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+    Ok(kib
+        .context("the kernel does not report peak memory")?
+        .parse::<f64>()?
+        * 1024.0
+        / 1e6)
+}
