@@ -1,0 +1,147 @@
+//! The library's own conventions, seen from C.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use winmad_cross::process::Run;
+
+use crate::machine::{programs, winmad_sim};
+
+const SYSTEM_LIBRARY: &str = "/usr/lib/x86_64-linux-gnu/libibumad.so.3";
+
+fn conventions() -> &'static Path {
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+        let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("umad-conventions");
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/umad/conventions.c");
+        let mut cc = Command::new("cc");
+        cc.args([
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-pthread",
+            source,
+            SYSTEM_LIBRARY,
+            "-o",
+        ])
+        .arg(&program)
+        .read()
+        .unwrap();
+        program
+    });
+    &PROGRAM
+}
+
+#[track_caller]
+fn run(case: &str) -> String {
+    winmad_sim()
+        .args(["--", "timeout", "120"])
+        .arg(conventions())
+        .arg(case)
+        .read()
+        .unwrap()
+}
+
+#[test]
+fn the_symbols_and_their_versions_are_the_system_librarys() {
+    let symbols = |library: &Path| {
+        let table = Command::new("nm")
+            .args(["--dynamic", "--defined-only"])
+            .arg(library)
+            .read()
+            .unwrap();
+        table
+            .lines()
+            .filter_map(|line| Some(line.split_once(" T ")?.1.to_owned()))
+            .collect::<BTreeSet<_>>()
+    };
+    let (ours, mut theirs) = (
+        symbols(&programs().join("libibumad.so")),
+        symbols(SYSTEM_LIBRARY.as_ref()),
+    );
+    theirs.retain(|symbol| {
+        ["@IBUMAD_1.0", "@IBUMAD_1.1", "@IBUMAD_1.2"]
+            .iter()
+            .any(|version| symbol.ends_with(version))
+    });
+    assert!(ours.contains("umad_recv@@IBUMAD_1.0"));
+    assert_eq!(ours, theirs);
+}
+
+#[test]
+fn the_names_of_things_are_the_system_librarys() {
+    let theirs = Command::new(conventions())
+        .arg("names")
+        .env_remove("LD_LIBRARY_PATH")
+        .read()
+        .unwrap();
+    let ours = run("names");
+    assert_eq!(ours.lines().count(), theirs.lines().count());
+    assert_eq!(
+        ours.lines()
+            .zip(theirs.lines())
+            .find(|(ours, theirs)| ours != theirs),
+        None
+    );
+}
+
+#[test]
+fn outside_a_machine_the_library_says_what_to_do() {
+    let mut program = Command::new(conventions());
+    let error = program
+        .arg("ports")
+        .env("LD_PRELOAD", programs().join("libibumad.so"))
+        .env_remove("WINMAD_SIM")
+        .read()
+        .unwrap_err();
+    assert!(
+        error.to_string().contains("`winmad-sim -- PROGRAM`"),
+        "{error}"
+    );
+}
+
+#[test]
+fn ports_are_described_and_chosen_as_on_linux() {
+    run("ports");
+}
+
+#[test]
+fn agents_get_the_lowest_free_number_and_linuxs_errors() {
+    run("agents");
+}
+
+#[test]
+fn both_smp_classes_can_claim_the_same_methods() {
+    run("both_smp_classes");
+}
+
+#[test]
+fn a_reply_to_the_received_address_keeps_the_tid_and_the_grh() {
+    run("round_trip_with_a_grh");
+}
+
+#[test]
+fn a_timeout_record_comes_within_a_wait_of_the_same_length() {
+    run("timeouts");
+}
+
+#[test]
+fn a_message_too_long_for_the_buffer_stays_first() {
+    run("short_buffer");
+}
+
+#[test]
+fn the_descriptor_is_readable_while_there_is_something_to_receive() {
+    run("descriptor");
+}
+
+#[test]
+fn a_receiving_thread_can_be_cancelled_at_any_moment() {
+    run("cancellation");
+}
+
+#[test]
+fn removal_gives_enodev_once_and_sleep_does_not() {
+    run("removal");
+}

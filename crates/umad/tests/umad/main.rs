@@ -1,0 +1,10 @@
+//! Debian's OpenSM and diagnostics, unmodified, on the drop-in library and the shipped driver.
+
+#![cfg(target_os = "linux")]
+
+mod capture;
+mod diagnostics;
+mod library;
+mod machine;
+mod subnet_manager;
+mod topology_files;

@@ -1,0 +1,138 @@
+//! `winmad-sim --topology` as a user meets it.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+use std::{fs, path::Path};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tempfile::TempDir;
+use winmad_sim_fabric::Topology;
+
+use crate::machine::{wait_until, winmad_sim};
+
+/// Whether it succeeded, and all that it wrote.
+fn run(file: &[u8], options: &str) -> (bool, String) {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("fabric.topo"), file).unwrap();
+    let output = winmad_sim()
+        .current_dir(&folder)
+        .args(["--topology", "fabric.topo"])
+        .args(options.split(' '))
+        .output()
+        .unwrap();
+    (
+        output.status.success(),
+        String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into(),
+    )
+}
+
+#[test]
+fn a_file_from_powershell_loads_and_what_changes_is_said_once() {
+    let text = Topology::small()
+        .to_string()
+        .replace("QDR", "NDR")
+        .replace("host0002", "w=1 lid 9")
+        .replace('\n', "\r\n");
+    let file: Vec<u8> = format!("\u{FEFF}ibwarn: [7] no answer\r\n{text}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    let (succeeded, output) = run(&file, "--node 0x0200000000100004 -- smpquery -D nodedesc 0");
+    assert!(
+        succeeded && output.trim_end().ends_with(".w=1 lid 9"),
+        "{output}"
+    );
+    assert_eq!(output.matches("NDR").count(), 1, "{output}");
+}
+
+#[test]
+fn a_mistake_gets_its_line_or_the_candidates() {
+    let clean = Topology::small().to_string();
+    let twins = clean.replace("host0002", "host0001");
+    for (file, options, message) in [
+        (&clean[..clean.len() / 2], "-- true", "fabric.topo: line "),
+        (
+            &clean,
+            "--node host03 -- true",
+            "0x0200000000100006 \"host0003\"",
+        ),
+        (
+            &twins,
+            "--node host0001 -- true",
+            "0x0200000000100004 \"host0001\"",
+        ),
+        (&clean, "--adapters 3 -- true", "cannot be used with"),
+        (&clean, "-- winmad-sim event fabric Frobnicate", "unknown"),
+        (&clean, "--sm --stack 0=below-ibbus -- true", "inactive"),
+    ] {
+        let (succeeded, output) = run(file.as_bytes(), options);
+        assert!(
+            !succeeded && output.contains(message),
+            "{options}: {output}"
+        );
+    }
+}
+
+/// The living processes that were started with `folder` as their `TMPDIR`.
+fn processes_in(folder: &Path) -> usize {
+    let setting = format!("TMPDIR={}", folder.display());
+    let environments = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| fs::read(entry.ok()?.path().join("environ")).ok());
+    environments
+        .filter(|environment| {
+            environment
+                .split(|&byte| byte == 0)
+                .any(|entry| entry == setting.as_bytes())
+        })
+        .count()
+}
+
+#[test]
+fn no_exit_leaves_a_process_or_a_file() {
+    let topology = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&topology, Topology::small().to_string()).unwrap();
+    for signal in [
+        None,
+        Some(Signal::INT),
+        Some(Signal::TERM),
+        Some(Signal::HUP),
+        Some(Signal::KILL),
+    ] {
+        let folder = TempDir::new().unwrap();
+        let mut command = winmad_sim();
+        command.arg("--topology").arg(topology.path()).args([
+            "--sm",
+            "--",
+            "sh",
+            "-c",
+            "echo; exec cat",
+        ]);
+        command
+            .env("TMPDIR", folder.path())
+            .current_dir(&folder)
+            .process_group(0);
+        let mut sim = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        BufReader::new(sim.stdout.as_mut().unwrap())
+            .read_line(&mut String::new())
+            .unwrap();
+        assert!(
+            processes_in(folder.path()) >= 4,
+            "the simulator, ibsim, OpenSM and the command"
+        );
+
+        let input = signal.map(|signal| {
+            kill_process_group(Pid::from_child(&sim), signal).unwrap();
+            sim.stdin.take()
+        });
+        assert_eq!(sim.wait().unwrap().success(), signal.is_none());
+        drop(input);
+        wait_until("no process is left", || processes_in(folder.path()) == 0);
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 0, "{signal:?}");
+    }
+}
