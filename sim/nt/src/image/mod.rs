@@ -106,6 +106,7 @@ impl Parsed {
         let mut memory = vec![0; (header.size_of_image() as usize).next_multiple_of(PAGE)];
         let sections = place_sections(&file, &mut memory)?;
         bind_imports(&file, &mut memory)?;
+        set_security_cookie(&file, &mut memory);
         let entry = header.address_of_entry_point() as usize;
         if !sections
             .iter()
@@ -192,6 +193,20 @@ fn bind_imports(file: &PeFile64, memory: &mut [u8]) -> Result<(), LoadError> {
     } else {
         Err(LoadError::Imports(missing))
     }
+}
+
+/// A driver built with the WDK refuses to start if the loader has left its stack cookie unchanged.
+fn set_security_cookie(file: &PeFile64, memory: &mut [u8]) -> Option<()> {
+    const COOKIE: u64 = 0x0000_5EED_C00C_1E55;
+    let (config, _) = file
+        .data_directory(pe::IMAGE_DIRECTORY_ENTRY_LOAD_CONFIG)?
+        .address_range();
+    let field =
+        config as usize + std::mem::offset_of!(pe::ImageLoadConfigDirectory64, security_cookie);
+    let address = u64::from_le_bytes(*memory.get(field..)?.first_chunk()?);
+    let place = address.checked_sub(file.nt_headers().optional_header().image_base())?;
+    *memory.get_mut(place as usize..)?.first_chunk_mut()? = COOKIE.to_le_bytes();
+    Some(())
 }
 
 fn relocations(file: &PeFile64, image_len: usize) -> Result<Vec<usize>, LoadError> {

@@ -83,6 +83,9 @@ pub(crate) fn export_named(name: &str) -> Option<usize> {
         "SeReleaseSubjectContext" => processes::release_subject as _,
         "SeTokenIsAdmin" => processes::token_is_admin as _,
         "SeUnlockSubjectContext" => processes::unlock_subject as _,
+        "WdfLdrQueryInterface" | "WdfVersionBindClass" | "WdfVersionUnbindClass" => {
+            wdf::bind_class as _
+        }
         "WdfVersionBind" => wdf::bind as _,
         "WdfVersionUnbind" => wdf::unbind as _,
         "__C_specific_handler" => debug::exception_handler as _,

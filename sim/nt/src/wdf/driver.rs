@@ -42,6 +42,13 @@ pub(crate) extern "win64" fn bind(
     })
 }
 
+/// The WDK's start-up code always imports this, and calls it only for a class extension.
+pub(crate) extern "win64" fn bind_class() {
+    export("WdfVersionBindClass", Irql::PASSIVE, |_| {
+        not_modelled("a class extension")
+    })
+}
+
 pub(crate) extern "win64" fn unbind() -> NtStatus {
     routine("WdfVersionUnbind", Irql::PASSIVE, |kernel| {
         abandon_driver(kernel);

@@ -20,7 +20,7 @@ mod table;
 use winmad_sim_sched::MutexGuard;
 
 pub(crate) use self::device::{Filter, add_filter};
-pub(crate) use self::driver::{abandon_driver, bind, unbind, unload_driver};
+pub(crate) use self::driver::{abandon_driver, bind, bind_class, unbind, unload_driver};
 pub(crate) use self::file::{Access, File};
 pub(crate) use self::object::{Framework, WdfHandle};
 pub(crate) use self::queue::cancel_where;
