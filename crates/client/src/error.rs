@@ -21,8 +21,10 @@ pub enum Error {
     )]
     NoSimulator,
 
-    /// The simulator has ended.
-    #[error("the simulator has stopped: start this program again under `winmad-sim`")]
+    /// The simulator has ended, or has closed this connection.
+    #[error(
+        "the simulator has stopped or hung up: see its messages, and start again under `winmad-sim`"
+    )]
     Disconnected,
 
     /// The device, or this use of it, is for administrators.

@@ -41,3 +41,23 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_from_a_newer_driver_are_skipped() {
+        let mut reader = Reader::new(&[6, 0, 0, 0, 1, 2, 3], "report");
+        assert_eq!(reader.sized::<[u8; 5]>().unwrap(), [6, 0, 0, 0, 1]);
+        assert_eq!(reader.rest(), [3]);
+    }
+
+    #[test]
+    fn a_size_below_the_structure_or_beyond_the_report_is_malformed() {
+        for size in [0, 4, 8] {
+            let entry = Reader::new(&[size, 0, 0, 0, 1, 2, 3], "report").sized::<[u8; 5]>();
+            assert!(matches!(entry, Err(Error::Malformed("report"))), "{size}");
+        }
+    }
+}

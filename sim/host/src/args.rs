@@ -12,6 +12,8 @@ use winmad_sim_machine::nt;
 use crate::event::Event;
 use crate::stack::{self, Quirk};
 
+const USAGE: &str = "winmad-sim [OPTIONS] [-- COMMAND...]\n       winmad-sim event EVENT";
+
 const EXAMPLES: &str = "\
 The exit status is the command's, or 70 after a verifier finding.
 
@@ -26,7 +28,7 @@ Examples:
 /// Boots a simulated Windows machine with the WinMad driver loaded, runs a command against it, and
 /// unloads the driver.
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
+#[command(version, after_help = EXAMPLES, args_conflicts_with_subcommands = true, override_usage = USAGE, disable_help_subcommand = true)]
 pub struct Args {
     #[command(flatten)]
     pub boot: Boot,
@@ -90,7 +92,7 @@ pub struct Boot {
     pub wine: bool,
 
     /// What to run [default: a shell]
-    #[arg(last = true)]
+    #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 

@@ -41,7 +41,10 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new() -> Result<Self> {
-        let caught = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+        let mut caught = vec![SIGCHLD, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+        if !is_under_nohup() {
+            caught.push(SIGHUP);
+        }
         let mut signals =
             SignalsInfo::<WithRawSiginfo>::new(caught).context("cannot catch signals")?;
         let (sender, notices) = mpsc::channel();
@@ -180,6 +183,14 @@ impl Supervisor {
 fn give_up_later(signal: i32) {
     thread::sleep(3 * GRACE);
     process::exit(killed_by(signal).into());
+}
+
+fn is_under_nohup() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|signals| signals >> (SIGHUP - 1) & 1 == 1)
 }
 
 fn killed_by(signal: i32) -> u8 {

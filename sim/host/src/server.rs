@@ -43,7 +43,7 @@ pub struct Server {
 
 impl Server {
     pub fn start(service: Service) -> Result<Self> {
-        // Every handle is a descriptor. If the limit stays low, the failed open says so.
+        // Every handle is a descriptor. If the limit stays low, a refused connection says so.
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(
             Resource::Nofile,
@@ -140,7 +140,7 @@ struct Acceptor {
 }
 
 impl Acceptor {
-    fn run(mut self, socket: Socket, stopped: &UnixStream) -> bool {
+    fn run(mut self, mut socket: Socket, stopped: &UnixStream) -> bool {
         loop {
             let mut sources = vec![
                 PollFd::new(stopped, PollFlags::IN),
@@ -159,7 +159,7 @@ impl Acceptor {
             }
             // The dead go first, so that whoever has seen a process end finds its claims released.
             self.bury(|peer| peer.ends_within(Duration::ZERO));
-            if incoming && let Err(error) = self.admit(&socket) {
+            if incoming && let Err(error) = self.admit(&mut socket) {
                 eprintln!("winmad-sim: refused a connection: {error}");
             }
         }
@@ -171,7 +171,7 @@ impl Acceptor {
         self.sound
     }
 
-    fn admit(&mut self, socket: &Socket) -> io::Result<()> {
+    fn admit(&mut self, socket: &mut Socket) -> io::Result<()> {
         let (stream, pid) = socket.accept()?;
         let index = match self
             .clients

@@ -34,6 +34,8 @@ fn the_exit_status_is_the_commands() {
     assert_eq!(shell("true").status.code(), Some(0));
     assert_eq!(shell("exit 3").status.code(), Some(3));
     assert_eq!(shell("kill -KILL $$").status.code(), Some(137));
+    let without_dashes = winmad_sim().args(["sh", "-c", "exit 4"]).status().unwrap();
+    assert_eq!(without_dashes.code(), Some(4));
     let missing = winmad_sim()
         .args(["--", "./no-such-program"])
         .output()
@@ -326,4 +328,21 @@ fn an_impossible_event_is_refused_and_the_log_tells_of_an_inactive_adapter() {
         machine.event("log"),
         format!("event {}, detail 0x12\n", AdapterState::IBAL_VERSION.0)
     );
+}
+
+#[test]
+fn under_nohup_a_hangup_changes_nothing() {
+    let machine = Machine::boot_after("trap '' HUP");
+    kill_process(Pid::from_child(&machine.process), Signal::HUP).unwrap();
+    assert_eq!(machine.open().adapters().unwrap().len(), 2);
+}
+
+#[test]
+fn out_of_descriptors_it_refuses_new_handles_and_serves_the_old() {
+    let machine = Machine::boot_after("ulimit -n 64");
+    let devices: Vec<_> = (0..64).map_while(|_| machine.open_as(true).ok()).collect();
+    assert!((1..64).contains(&devices.len()));
+    assert_eq!(devices[0].adapters().unwrap().len(), 2);
+    drop(devices);
+    wait_until(|| machine.open_as(true).is_ok());
 }

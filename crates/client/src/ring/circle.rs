@@ -203,3 +203,73 @@ impl Circle {
         unsafe { self.memory.bytes().cast::<u8>().add(self.offset + position) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SIZE: u32 = 1024;
+
+    #[repr(align(4096))]
+    struct Page([AtomicU32; 1024]);
+
+    // SAFETY: the page is aligned and initialised, it stays put in its `Arc`, and atomics may be
+    // written through a shared reference.
+    unsafe impl Memory for Page {
+        fn bytes(&self) -> NonNull<[u8]> {
+            NonNull::slice_from_raw_parts(NonNull::from(&self.0).cast(), size_of::<Self>())
+        }
+    }
+
+    fn circle() -> (Arc<Page>, Circle) {
+        let page = Arc::new(Page([const { AtomicU32::new(0) }; 1024]));
+        let circle = Circle::new(&(page.clone() as Arc<dyn Memory>), 0, SIZE).unwrap();
+        (page, circle)
+    }
+
+    fn push(circle: &mut Circle, data: &[u8]) -> Result<bool> {
+        let header = Header {
+            length: data.len() as u32,
+            ..Header::default()
+        };
+        circle.push(data.len() as u64, &header, data)
+    }
+
+    proptest! {
+        #[test]
+        fn it_is_a_queue_wherever_entries_wrap(steps in vec(any::<Option<Vec<u8>>>(), 0..100)) {
+            let ((_, mut circle), mut model) = (circle(), VecDeque::new());
+            for step in steps {
+                match step {
+                    Some(data) if push(&mut circle, &data).unwrap() => model.push_back((data.len() as u64, data)),
+                    Some(_) => prop_assert!(!model.is_empty()),
+                    None => {
+                        let entry = circle.pop().unwrap().map(|entry| (entry.prefix.context, entry.data));
+                        prop_assert_eq!(entry, model.pop_front());
+                    }
+                }
+                prop_assert_eq!(circle.entries().unwrap() as usize, model.len());
+            }
+        }
+
+        #[test]
+        fn scribbles_never_take_it_outside_its_ring(
+            scribbles in vec((prop_oneof![Just(0), Just(16), 32..256_usize], prop_oneof![0..1024_u32, any::<u32>()]), 0..50),
+        ) {
+            let (page, mut circle) = circle();
+            for (word, value) in scribbles {
+                let _ = push(&mut circle, &[0xAB; 200]);
+                page.0[word].store(value & !7, Ordering::Relaxed);
+                if let Ok(Some(entry)) = circle.pop() {
+                    prop_assert!(entry.data.len() < SIZE as usize);
+                }
+            }
+            prop_assert!(page.0[SIZE as usize / 4..].iter().all(|word| word.load(Ordering::Relaxed) == 0));
+        }
+    }
+}

@@ -13,6 +13,7 @@ use std::{env, io, process};
 
 use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{Pid, geteuid};
 
@@ -20,6 +21,8 @@ pub struct Socket {
     listener: UnixListener,
     /// Keeps the unlinked socket file reachable.
     file: OwnedFd,
+    /// Given up when descriptors run out, so that a connection can be taken and refused.
+    spare: Option<OwnedFd>,
 }
 
 impl Socket {
@@ -45,7 +48,11 @@ impl Socket {
         fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         let file = rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         folder.close()?;
-        Ok(Self { listener, file })
+        Ok(Self {
+            listener,
+            spare: Some(file.try_clone()?),
+            file,
+        })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -54,8 +61,14 @@ impl Socket {
 
     /// Takes the next connection, with its process. File modes do not stop root, so the user is
     /// checked here too.
-    pub fn accept(&self) -> io::Result<(UnixStream, Pid)> {
-        let (stream, _) = self.listener.accept()?;
+    pub fn accept(&mut self) -> io::Result<(UnixStream, Pid)> {
+        let (stream, _) = self.listener.accept().inspect_err(|error| {
+            if Errno::from_io_error(error) == Some(Errno::MFILE) {
+                drop(self.spare.take());
+                drop(self.listener.accept());
+                self.spare = self.file.try_clone().ok();
+            }
+        })?;
         let peer = socket_peercred(&stream)?;
         if peer.uid != geteuid() {
             return Err(io::Error::new(

@@ -64,10 +64,21 @@ pub struct Machine {
 
 impl Machine {
     pub fn boot(options: &[&str]) -> Self {
-        let mut command = winmad_sim();
-        command
-            .args(options)
-            .args(["--", "sh", "-c", "echo $WINMAD_SIM; exec cat"]);
+        Self::start(winmad_sim().args(options))
+    }
+
+    /// Boots under a shell that has first run `preparation`.
+    pub fn boot_after(preparation: &str) -> Self {
+        let script = format!("{preparation}; exec \"$@\"");
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", &script, "sh", PROGRAM])
+            .args(winmad_sim().get_args());
+        Self::start(&mut shell)
+    }
+
+    fn start(command: &mut Command) -> Self {
+        command.args(["--", "sh", "-c", "echo $WINMAD_SIM; exec cat"]);
         let mut process = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

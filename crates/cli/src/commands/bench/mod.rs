@@ -22,6 +22,8 @@ use crate::target::{self, LocalPort, Target};
 use crate::values::{self, AdapterName};
 use crate::wire::Hex;
 
+const NO_LID: &str = "has no LID: check its cable, and that a subnet manager runs";
+
 #[derive(Args)]
 #[command(after_help = "\
 One handle sends requests of class 0x33, and another on the peer adapter sends each one back, both in the
@@ -105,7 +107,8 @@ impl Bench {
         let far = self.peer(&far_device, &near)?;
         let mut address = Address::gsi(self.peer_lid(&far)?);
         address.pkey_index = near.management_pkey_index();
-        if near.details.is_some() {
+        if let Some(port) = &near.details {
+            ensure!(port.lid != 0, "{} {NO_LID}", near.id);
             near_device.set_options(Options::EXACT_STATUS)?;
         }
 
@@ -169,7 +172,7 @@ impl Bench {
         let lid = self.peer_lid.or(peer.details.as_ref().map(|port| port.lid));
         let lid =
             lid.context("the C WinMad driver cannot tell the peer's LID: give it with --peer-lid")?;
-        ensure!(lid != 0, "{} has no LID: start a subnet manager", peer.id);
+        ensure!(lid != 0, "{} {NO_LID}", peer.id);
         Ok(lid)
     }
 
