@@ -22,7 +22,7 @@ Examples:
 `winmadctl COMMAND --help` has more. On Linux, start with `winmad-sim -- winmadctl ...`.
 The exit status is 0 for success, 1 for a failure and 2 for a mistake in the command line.";
 
-/// Exchange InfiniBand management datagrams (MADs) through the WinMad driver, and see what it is doing
+/// Send, receive and observe InfiniBand management datagrams (MADs) through the WinMad driver
 #[derive(Parser)]
 #[command(name = "winmadctl", bin_name = "winmadctl", version, after_help = EXAMPLES)]
 pub struct Cli {

@@ -1,4 +1,4 @@
-//! `winmadctl`: registers with the WinMad driver, queries the fabric and shows what the driver is doing.
+//! `winmadctl`: registers with the WinMad driver, queries the fabric and observes the driver.
 
 mod args;
 mod capture;

@@ -56,13 +56,20 @@ impl fmt::Display for Destination {
 #[derive(Args, Clone, Copy)]
 pub struct RequestOptions {
     /// How long each attempt waits for a response, in milliseconds or with a unit
-    #[arg(long, short = 't', value_name = "TIME", default_value = "200ms", value_parser = values::duration)]
+    #[arg(long, short = 't', value_name = "TIME", default_value = "200ms")]
+    #[arg(value_parser = values::duration)]
     pub timeout: Duration,
     /// Attempts after the first
     #[arg(long, value_name = "N", default_value = "3", value_parser = values::number::<u8>)]
     pub retries: u8,
     /// The M_Key, on a subnet that is protected by one
-    #[arg(long, value_name = "KEY", default_value = "0", hide_default_value = true, value_parser = values::number::<u64>)]
+    #[arg(
+        long,
+        value_name = "KEY",
+        default_value = "0",
+        hide_default_value = true
+    )]
+    #[arg(value_parser = values::number::<u64>)]
     pub m_key: u64,
 }
 
@@ -219,13 +226,15 @@ impl Requester {
                 format!("no subnet manager has activated {here}; start one, or use --path")
             }
             (.., class::SUBNET_ADMIN) => {
-                "check that a subnet manager is running there; a busy one may need a longer --timeout"
+                "check that a subnet manager is running there; a busy one may need a \
+                 longer --timeout"
                     .into()
             }
             (.., class::SUBNET_LID_ROUTED | class::PERFORMANCE) => {
                 "check the LID against `winmadctl discover`, or raise --timeout".into()
             }
-            _ => "check that a program at that LID serves the class and method, or give --timeout 0 to expect no response"
+            _ => "check that a program at that LID serves the class and method, or give \
+                  --timeout 0 to expect no response"
                 .into(),
         }
     }

@@ -17,7 +17,7 @@ pub struct Target {
     /// The adapter here: its node GUID, a port's GUID, or its number in `winmadctl list`
     #[arg(long, short = 'a', global = true, value_name = "GUID|N", value_parser = values::adapter)]
     adapter: Option<AdapterName>,
-    /// The port here [default: the first active InfiniBand port; all ports, for commands that list or watch]
+    /// The port here [default: the first active InfiniBand one, or all in a report]
     #[arg(long, short = 'p', global = true, value_name = "N", value_parser = values::port)]
     port: Option<u8>,
 }
@@ -111,7 +111,10 @@ impl Target {
             AdapterName::Index(index) => {
                 let adapter = adapters.get(index).with_context(|| {
                     let count = counted(adapters.len(), "adapter");
-                    format!("there is no adapter {index}: `winmadctl list` shows {count}, numbered from 0")
+                    format!(
+                        "there is no adapter {index}: `winmadctl list` shows \
+                         {count}, numbered from 0"
+                    )
                 });
                 adapter.map(|adapter| adapter.guid)
             }

@@ -278,8 +278,8 @@ mod tests {
         fn every_spelling_of_a_guid_means_the_same(value in 10u64.pow(16)..) {
             let hex = format!("{value:016x}");
             let grouped = |width, separator| {
-                let groups: Vec<_> = (0..16).step_by(width).map(|at| &hex[at..at + width]).collect();
-                groups.join(separator)
+                let groups = (0..16).step_by(width).map(|at| &hex[at..at + width]);
+                groups.collect::<Vec<_>>().join(separator)
             };
             for text in [
                 value.to_string(), format!("{value:#x}"), format!("0X{value:X}"), hex.clone(),
@@ -306,7 +306,8 @@ mod tests {
         fn any_text_gets_a_value_or_advice(text in r"[0-9a-fxXkKMiBs:, .+-]{0,24}|\PC{0,8}") {
             let refusals = [
                 adapter(&text).err(), lid(&text).err(), class(&text).err(), route(&text).err(),
-                size(&text).err(), oui(&text).err(), seconds(&text).err(), duration(&text).err(), bytes(&text).err(),
+                size(&text).err(), oui(&text).err(), seconds(&text).err(),
+                duration(&text).err(), bytes(&text).err(),
             ];
             for advice in refusals.into_iter().flatten() {
                 prop_assert!(advice.starts_with("give "), "{}", advice);

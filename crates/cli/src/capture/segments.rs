@@ -99,7 +99,8 @@ mod tests {
                 prop_assert!(!ended);
                 prop_assert_eq!(mad.u32(28), number);
                 prop_assert_eq!(mad[FLAGS] & RmppHeader::FIRST != 0, number == 1);
-                prop_assert_eq!((&mad[..24], &mad[36..header]), (&message[..24], &message[36..header]));
+                prop_assert_eq!(&mad[..24], &message[..24]);
+                prop_assert_eq!(&mad[36..header], &message[36..header]);
                 ended = mad[FLAGS] & RmppHeader::LAST != 0;
                 let end = if ended { 36 + mad.u32(32) as usize } else { mad::SIZE };
                 data.extend(&mad[header..end]);

@@ -20,7 +20,8 @@ use crate::wire::{Guid, Hex, hex_string};
 use crate::{prometheus, values};
 
 #[derive(Args)]
-#[command(mut_arg("count", |arg| arg.requires("watch")), mut_arg("duration", |arg| arg.requires("watch")))]
+#[command(mut_arg("count", |arg| arg.requires("watch")))]
+#[command(mut_arg("duration", |arg| arg.requires("watch")))]
 #[command(after_help = "\
 Examples:
   winmadctl agents
@@ -33,7 +34,8 @@ pub struct Agents {
     #[arg(long, short = 'w')]
     watch: bool,
     /// The time between lists, in seconds or with a unit
-    #[arg(long, requires = "watch", value_name = "TIME", default_value = "1s", value_parser = values::seconds)]
+    #[arg(long, requires = "watch", value_name = "TIME", default_value = "1s")]
+    #[arg(value_parser = values::seconds)]
     interval: Duration,
     #[command(flatten)]
     until: Until,

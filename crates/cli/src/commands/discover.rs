@@ -35,7 +35,8 @@ pub struct Discover {
     #[arg(long, short = 'o', value_name = "FILE")]
     output: Option<PathBuf>,
     /// The most SMPs to have in flight
-    #[arg(long, value_name = "N", default_value_t = discover::WINDOW, value_parser = |text: &str| values::between::<usize>(text, 1, 1024))]
+    #[arg(long, value_name = "N", default_value_t = discover::WINDOW)]
+    #[arg(value_parser = |text: &str| values::between::<usize>(text, 1, 1024))]
     outstanding: usize,
     /// Show neither progress nor a summary
     #[arg(long, short = 'q')]
@@ -76,7 +77,8 @@ impl Discover {
             }
             (1, None) if fabric.links().is_empty() => {
                 bail!(
-                    "{here} has no link: check its cable, or choose another with --adapter and --port"
+                    "{here} has no link: check its cable, or choose another with \
+                     --adapter and --port"
                 )
             }
             _ => {}
@@ -136,7 +138,8 @@ impl Discover {
         }
         ensure!(
             fabric.problems.is_empty(),
-            "the map is incomplete, with {}: check what is named above, or raise --timeout and --retries",
+            "the map is incomplete, with {}: check what is named above, or raise \
+             --timeout and --retries",
             counted(fabric.problems.len(), "problem"),
         );
         Ok(())

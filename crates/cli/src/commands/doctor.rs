@@ -22,7 +22,7 @@ Examples:
   winmadctl doctor
   winmadctl doctor --adapter 0 --port 2 --json
 
-The exit status is 1 if a check fails. A port that is not in use is only a warning while another works.")]
+The exit status is 1 if a check fails. An unused port is only a warning while another works.")]
 pub struct Doctor {}
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -141,8 +141,8 @@ impl Examination {
             }
             Err(Error::DriverMissing) => (
                 r"The driver is missing: \\.\WinMad does not exist.".into(),
-                "Install winmad.inf and restart the adapter. If it is installed, check that an adapter is \
-                 enabled, and look for WinMad in the system event log.",
+                "Install winmad.inf and restart the adapter. If it is installed, check that an \
+                 adapter is enabled, and look for WinMad in the system event log.",
             ),
             Err(Error::NoSimulator | Error::Disconnected) => (
                 "The driver is missing: on Linux it runs in a simulator, and none is running."
@@ -151,12 +151,13 @@ impl Examination {
             ),
             Err(Error::AccessDenied) => (
                 "Access to the driver is denied.".into(),
-                "Run as an administrator, or set AllowAllUsers to 1 under the service's Parameters key and restart.",
+                "Run as an administrator, or set AllowAllUsers to 1 under the service's \
+                 Parameters key and restart.",
             ),
             Err(Error::Unsupported(_)) => (
                 "The C WinMad driver is loaded, which has only the original protocol.".into(),
-                "register, send, query and discover work, given --adapter GUID. The other commands need the Rust \
-                 WinMad driver: install winmad.inf and restart.",
+                "register, send, query and discover work, given --adapter GUID. The other \
+                 commands need the Rust WinMad driver: install winmad.inf and restart.",
             ),
             Err(error) => (
                 format!("The driver does not answer: {error}."),
@@ -177,7 +178,8 @@ impl Examination {
         };
         if (adapter.state, adapter.detail) == (AdapterState::IBAL_VERSION, 0) {
             problem = format!(
-                "its stack offers no IBAL version that is known, and the driver needs version {needed}"
+                "its stack offers no IBAL version that is known, and the driver needs \
+                 version {needed}"
             );
         }
         let (verdict, advice) = match adapter.state {
@@ -195,7 +197,8 @@ impl Examination {
             ),
             AdapterState::IBAL_VERSION | AdapterState::VERBS_VERSION => (
                 Verdict::Failed,
-                "Install the adapter's driver from OFED for Windows 3.2, or go back to the WinMad that came with this one.",
+                "Install the adapter's driver from OFED for Windows 3.2, or go back to \
+                 the WinMad that came with this one.",
             ),
             AdapterState::BELOW_IBBUS => (
                 Verdict::Failed,
@@ -220,7 +223,8 @@ impl Examination {
         let (problem, advice) = match port.state {
             _ if port.link_layer != LinkLayer::INFINIBAND => (
                 "is an Ethernet (RoCE) port, which has no subnet management".into(),
-                "Use another port, or set this one's protocol to InfiniBand in the adapter's properties.",
+                "Use another port, or set this one's protocol to InfiniBand in the \
+                 adapter's properties.",
             ),
             PortState::DOWN if physical.0 == DISABLED => (
                 "has no link, because it is disabled".into(),
@@ -232,7 +236,8 @@ impl Examination {
             ),
             PortState::INIT | PortState::ARMED => (
                 format!("has a link, but no subnet manager has activated it ({state})"),
-                "Start a subnet manager, such as OpenSM. Until then `discover` and `query --path` work.",
+                "Start a subnet manager, such as OpenSM. Until then `discover` and \
+                 `query --path` work.",
             ),
             _ => return self.active_port(&name, adapter, port),
         };
@@ -270,11 +275,15 @@ impl Examination {
 
         let lid = port.sm_lid;
         match requester.get(SM_INFO, 0, &Destination::Lid(lid)) {
-            Ok(info) => self.pass(format!("{name} has a subnet manager at LID {lid} ({}).", Hex(info.u64(0)))),
+            Ok(info) => self.pass(format!(
+                "{name} has a subnet manager at LID {lid} ({}).",
+                Hex(info.u64(0))
+            )),
             Err(_) => self.flag(
                 Verdict::Warning,
                 format!("{name} finds no subnet manager at LID {lid}, where it last had one."),
-                "Start one, such as OpenSM. Until then traffic flows, but `sa` fails and no change is handled.",
+                "Unless an M_Key hides it, start one. Without one, traffic flows but no \
+                 change is handled.",
             ),
         }
     }

@@ -26,7 +26,8 @@ Examples:
 pub struct Query {
     #[arg(ignore_case = true)]
     attribute: Subject,
-    /// The port of that node, for portinfo and counters [default: the one that the request arrives at, or for portinfo a switch's port 0]
+    /// The port of that node [default: the one that the request arrives at; for a switch's
+    /// portinfo, 0]
     #[arg(value_parser = |text: &str| values::between::<u8>(text, 0, 254))]
     node_port: Option<u8>,
     #[command(flatten)]

@@ -23,7 +23,7 @@ Examples:
   winmadctl register --class sa --methods report --count 1     wait for one Report
   winmadctl register --class 0x32 --buffer 16MiB --json        receive through pinned memory
 
-Each method of a class has one owner on a port. To see traffic without claiming it, use `capture`.")]
+Each method has one owner on a port. To see traffic without claiming it, use `capture`.")]
 pub struct Register {
     /// The management class: a number, or a name such as smp, smp-dr, sa, perf or cm
     #[arg(long, short = 'c', value_parser = values::class)]
@@ -32,7 +32,13 @@ pub struct Register {
     #[arg(long, value_name = "V", value_parser = values::number::<u8>)]
     class_version: Option<u8>,
     /// The requests to claim, by name or number
-    #[arg(long, short = 'm', value_delimiter = ',', default_value = "get,set,send", value_parser = values::request_method)]
+    #[arg(
+        long,
+        short = 'm',
+        value_delimiter = ',',
+        default_value = "get,set,send"
+    )]
+    #[arg(value_parser = values::request_method)]
     methods: Vec<u8>,
     /// Take only this vendor's requests, in classes 0x30 to 0x4f
     #[arg(long, value_parser = values::oui)]
@@ -73,7 +79,8 @@ impl Register {
         }
         if matches!(self.class, class::SUBNET_LID_ROUTED | class::PERFORMANCE) {
             note!(
-                "warning: the adapter's firmware answers most requests of this class, and those do not arrive here"
+                "warning: the adapter's firmware answers most requests of this class, \
+                 and those do not arrive here"
             );
         }
         note!(

@@ -27,11 +27,12 @@ There is a path for every pair of ports, so on a large subnet give --from or --t
 pub struct Sa {
     #[command(subcommand)]
     table: Table,
-    /// How long each attempt waits for the whole table, such as 2m [default: 30s, once the administrator has shown a sign of life]
+    /// How long each attempt waits for the whole table, such as 2m [default: 30s]
     #[arg(long, short = 't', global = true, value_name = "TIME", value_parser = values::duration)]
     timeout: Option<Duration>,
     /// Attempts after the first
-    #[arg(long, global = true, value_name = "N", default_value = "0", value_parser = values::number::<u8>)]
+    #[arg(long, global = true, value_name = "N", default_value = "0")]
+    #[arg(value_parser = values::number::<u8>)]
     retries: u8,
 }
 
@@ -125,7 +126,7 @@ impl Sa {
         let greeting = prepare(method::GET, CLASS_PORT_INFO)?;
         let mut request = prepare(method::GET_TABLE, attribute)?;
         if self.timeout.is_none() {
-            // A large table takes long, but nobody should wait that long to hear that there is no SA.
+            // A large table takes long, but it should not take long to hear that there is no SA.
             requester.exchange(
                 &greeting
                     .with_timeout(Duration::from_secs(1))

@@ -60,14 +60,16 @@ pub struct Send {
     /// The vendor, in classes 0x30 to 0x4f
     #[arg(long, value_parser = values::oui)]
     oui: Option<[u8; 3]>,
-    /// How long each attempt waits for a response; 0 expects none [default: 1s, if the method has one]
+    /// How long each attempt waits for a response; 0 expects none [default: 1s, if the
+    /// method has one]
     #[arg(long, short = 't', value_name = "TIME", value_parser = values::duration_or_zero)]
     timeout: Option<Duration>,
     /// Attempts after the first
     #[arg(long, value_name = "N", default_value = "0", value_parser = values::number::<u8>)]
     retries: u8,
     /// The service level
-    #[arg(long, value_name = "N", default_value = "0", value_parser = |text: &str| values::between::<u8>(text, 0, 15))]
+    #[arg(long, value_name = "N", default_value = "0")]
+    #[arg(value_parser = |text: &str| values::between::<u8>(text, 0, 15))]
     sl: u8,
     /// The entry of the port's P_Key table [default: that of the default partition]
     #[arg(long, value_name = "N", value_parser = values::number::<u16>)]
@@ -76,7 +78,13 @@ pub struct Send {
     #[arg(long, conflicts_with = "path")]
     gid: Option<Ipv6Addr>,
     /// The M_Key, for an SMP on a subnet that is protected by one
-    #[arg(long, value_name = "KEY", default_value = "0", hide_default_value = true, value_parser = values::number::<u64>)]
+    #[arg(
+        long,
+        value_name = "KEY",
+        default_value = "0",
+        hide_default_value = true
+    )]
+    #[arg(value_parser = values::number::<u64>)]
     m_key: u64,
 }
 

@@ -19,7 +19,8 @@ use crate::wire::summary;
 /// How many SMPs are outstanding unless the user says otherwise.
 pub const WINDOW: usize = 64;
 
-/// Maps the fabric with up to `window` SMPs outstanding. `show` is given the nodes and links so far.
+/// Maps the fabric with up to `window` SMPs outstanding. `show` is given the nodes and
+/// links so far.
 pub fn explore(
     requester: &mut Requester,
     window: usize,

@@ -114,7 +114,8 @@ impl PortInfo {
     const IS_SM: u32 = 1 << 1;
     const HAS_EXTENDED_SPEEDS: u32 = 1 << 14;
 
-    /// Only port 0 of a switch has a capability mask, so its other ports need `switch_capabilities`.
+    /// Only port 0 of a switch has a capability mask, so its other ports need
+    /// `switch_capabilities`.
     pub fn decode(data: &Attribute, switch_capabilities: u32) -> Self {
         let capabilities = data.u32(20);
         let has_extended = (capabilities | switch_capabilities) & Self::HAS_EXTENDED_SPEEDS != 0;
@@ -162,7 +163,8 @@ pub fn has_extended_counters(class_port_info: &Attribute) -> bool {
 #[derive(Debug, Serialize)]
 pub struct PortCounters {
     pub port: u8,
-    /// The width of the byte and packet counters. At 32 bits they soon fill on a busy link, and stop.
+    /// The width of the byte and packet counters. At 32 bits they soon fill on a busy link,
+    /// and stop.
     pub traffic_counter_bits: u8,
     #[serde(flatten)]
     pub counts: Counts,

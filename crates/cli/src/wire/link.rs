@@ -47,7 +47,8 @@ named_field! {
 }
 
 named_field! {
-    /// The speed of a lane: PortInfo's basic speed in the low half, or its extended one in the high.
+    /// The speed of a lane: PortInfo's basic speed in the low half, or its extended one in
+    /// the high.
     Speed {
         0x01 => "SDR", 0x02 => "DDR", 0x04 => "QDR", 0x08 => "FDR10",
         0x10 => "FDR", 0x20 => "EDR", 0x40 => "HDR", 0x80 => "NDR",

@@ -44,12 +44,7 @@ fn a_large_message_arrives_intact_by_reads_and_through_any_buffer() {
                     "send --class 0x32 --lid 3 --method set --file data {wait}"
                 ))
                 .success();
-            // IBAL delivers a vendor's RMPP message with 36 bytes of padding.
-            let arrival = server.json_line();
-            assert!(
-                arrival["data"].as_str().unwrap().starts_with(&expected),
-                "{buffer} {wait}"
-            );
+            assert!(server.json_line()["data"] == expected, "{buffer} {wait}");
         }
         server.ctrl_c().success();
     }

@@ -72,7 +72,11 @@ fn a_mistyped_value_is_named_with_what_to_type() {
 #[test]
 fn bash_completes_commands_and_options() {
     let script = r#"source <("$0" completions bash)
-        complete_after() { COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _winmadctl winmadctl "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"; }
+        complete_after() {
+            COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+            _winmadctl winmadctl "${@: -1}" "${@: -2:1}"
+            echo "${COMPREPLY[@]}"
+        }
         complete_after winmadctl disc
         complete_after winmadctl register --buf
         complete_after winmadctl discover --format d"#;
