@@ -37,6 +37,19 @@ fn empty_transfers_do_not_reach_the_driver() {
 }
 
 #[test]
+fn an_empty_read_in_a_manual_queue_ends_when_it_would_be_retrieved() {
+    let bench = Bench::with(with_parameter("EmptyTransfers", 1));
+    let (empty, read) = (bench.handle.read(0), bench.handle.read(8));
+    assert!(!empty.is_done());
+    bench.handle.write(b"ab").wait();
+    assert_eq!(
+        (empty.wait().status, read.wait().data),
+        (NtStatus::SUCCESS, b"ab".into())
+    );
+    bench.finish();
+}
+
+#[test]
 fn a_queued_request_cancels_at_once_and_a_held_one_when_it_is_forwarded() {
     let bench = Bench::new();
     let (read, held) = (bench.handle.read(8), bench.start("hold", 0, 0));

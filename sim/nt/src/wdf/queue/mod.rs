@@ -1,9 +1,13 @@
 //! Parallel and manual queues.
 
+mod cancel;
+
 use std::collections::VecDeque;
 
 use winmad_sim_sched::{MutexGuard, chance};
 
+pub(crate) use self::cancel::cancel_where;
+pub(super) use self::cancel::{cancel_if_queued, cancel_queued_of, purge};
 use super::device::Device;
 use super::layout::{Attributes, MANUAL_DISPATCH, PARALLEL_DISPATCH, QueueConfig, read_sized};
 use super::object::{Blueprint, Body, Framework, read_attributes};
@@ -167,6 +171,12 @@ fn deliver(wdf: &mut Framework, handle: WdfHandle, position: usize) -> Option<Wd
     Some(request)
 }
 
+/// An empty read or write succeeds as it leaves a queue, unless the driver has asked to see them.
+fn is_hidden(config: &QueueConfig, shape: Shape) -> bool {
+    let is_empty = shape.major != Major::Control && shape.input_len + shape.output_len == 0;
+    is_empty && config.allow_zero_length_requests == 0
+}
+
 /// Presents a parallel queue's requests, whoever sent them, until it is empty.
 fn dispatch<'a>(kernel: &'a Kernel, mut wdf: Guard<'a>, handle: WdfHandle) {
     while let Some(request) = deliver(&mut wdf, handle, 0) {
@@ -176,8 +186,7 @@ fn dispatch<'a>(kernel: &'a Kernel, mut wdf: Guard<'a>, handle: WdfHandle) {
         } = wdf.known(handle);
         let (config, is_last) = (*config, waiting.is_empty());
         let shape = wdf.known::<Request>(request).shape;
-        let is_empty = shape.major != Major::Control && shape.input_len + shape.output_len == 0;
-        if is_empty && config.allow_zero_length_requests == 0 {
+        if is_hidden(&config, shape) {
             request::end(kernel, wdf, request, NtStatus::SUCCESS, 0);
         } else {
             drop(wdf);
@@ -260,96 +269,6 @@ fn as_handler(handle_io: impl FnOnce()) {
     });
 }
 
-/// Takes a request out of its queue, if it is in one, and ends it or tells the driver to.
-pub(super) fn cancel_if_queued(kernel: &Kernel, mut wdf: Guard, request: WdfHandle) {
-    let Some(&mut Body::Request(Request {
-        place: Place::Queued(handle),
-        ..
-    })) = wdf.find(request).map(|found| &mut found.body)
-    else {
-        return;
-    };
-    let Queue {
-        config, waiting, ..
-    } = wdf.known(handle);
-    let (callback, position) = (
-        config.evt_io_canceled_on_queue,
-        waiting.iter().position(|&r| r == request),
-    );
-    deliver(
-        &mut wdf,
-        handle,
-        position.expect("a queued request is in its queue"),
-    );
-    let Some(callback) = callback else {
-        return request::end(kernel, wdf, request, NtStatus::CANCELLED, 0);
-    };
-    let irql = callback_irql(&mut wdf, handle);
-    drop(wdf);
-    let tell = move |kernel: &Kernel| {
-        as_handler(|| {
-            kernel.call_driver("EvtIoCanceledOnQueue", irql, || callback(handle, request))
-        });
-    };
-    if current_irql() > irql {
-        kernel.defer(tell)
-    } else {
-        tell(kernel)
-    }
-}
-
-/// Cancels the chosen requests, oldest first, and says how many there were.
-pub(crate) fn cancel_where(kernel: &Kernel, is_chosen: impl Fn(&Request) -> bool) -> usize {
-    let mut chosen = Vec::new();
-    for (handle, request) in kernel.wdf().all::<Request>() {
-        if request.place != Place::Ending && is_chosen(request) {
-            request.is_cancelled = true;
-            chosen.push(handle);
-        }
-    }
-    chosen.sort();
-    chosen
-        .iter()
-        .for_each(|&request| cancel_if_queued(kernel, kernel.wdf(), request));
-    chosen.len()
-}
-
-/// What follows a file's cleanup. Requests that the driver holds, or that come later, are spared.
-pub(super) fn cancel_queued_of(kernel: &Kernel, file: WdfHandle) {
-    cancel_where(kernel, |request| {
-        request.file.object == file && matches!(request.place, Place::Queued(_))
-    });
-}
-
-/// Refuses new requests, cancels those that wait, and waits for those that the driver holds.
-pub(super) fn purge(kernel: &Kernel, handle: WdfHandle) {
-    if Thread::with(|thread| thread.is_handling_io.get()) {
-        kernel.report(
-            Rule::QueueState,
-            "an I/O handler waits for a queue to drain",
-        );
-    }
-    fn queue(wdf: &mut Framework, handle: WdfHandle) -> Option<&mut Queue> {
-        super::object::Kind::of(&mut wdf.find(handle)?.body)
-    }
-    let mut wdf = kernel.wdf();
-    while let Some(queue) = queue(&mut wdf, handle) {
-        queue.is_purged = true;
-        let Some(&request) = queue.waiting.front() else {
-            break;
-        };
-        cancel_if_queued(kernel, wdf, request);
-        wdf = kernel.wdf();
-    }
-    let is_busy = |wdf: &mut Framework| queue(wdf, handle).is_some_and(|queue| queue.delivered > 0);
-    drop(kernel.wait(
-        "the requests that the driver took from a queue",
-        &kernel.core.queue_drained,
-        wdf,
-        is_busy,
-    ));
-}
-
 fn status_of(outcome: Result<(), NtStatus>) -> Checked<NtStatus> {
     Ok(outcome.err().unwrap_or(NtStatus::SUCCESS))
 }
@@ -416,12 +335,23 @@ fn retrieve(
     if !wdf.get::<Queue>(queue)?.is_manual() {
         return Ok(NtStatus::INVALID_DEVICE_STATE);
     }
-    let waiting = wdf.known::<Queue>(queue).waiting.len();
-    let position = (0..waiting).find(|&position| {
-        let candidate = wdf.known::<Queue>(queue).waiting[position];
-        is_chosen(wdf.known(candidate))
-    });
-    let found = position.and_then(|position| deliver(&mut wdf, queue, position));
+    let found = loop {
+        let Queue {
+            config, waiting, ..
+        } = wdf.get(queue)?;
+        let (config, waiting) = (*config, waiting.len());
+        let position = (0..waiting).find(|&position| {
+            let candidate = wdf.known::<Queue>(queue).waiting[position];
+            is_chosen(wdf.known(candidate))
+        });
+        match position.and_then(|position| deliver(&mut wdf, queue, position)) {
+            Some(found) if is_hidden(&config, wdf.known::<Request>(found).shape) => {
+                request::end(kernel, wdf, found, NtStatus::SUCCESS, 0);
+                wdf = kernel.wdf();
+            }
+            found => break found,
+        }
+    };
     request.write(found.unwrap_or(WdfHandle::NULL))?;
     Ok(found.map_or(NtStatus::NO_MORE_ENTRIES, |_| NtStatus::SUCCESS))
 }
