@@ -26,7 +26,7 @@ pub enum Owed {
 /// Where a record turned up. Only places of one kind have an order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
-    /// In a read of this batch. KMDF may present the reads of one batch in any order.
+    /// In a read of this batch. The reads of one batch were issued at once, and have no order.
     Read(u32),
     Ring(u32),
 }

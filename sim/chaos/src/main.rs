@@ -5,14 +5,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Parser, ValueEnum};
 use winmad_chaos::coverage::{Coverage, REQUIRED_PERCENT};
-use winmad_chaos::faults::FAULTS;
+use winmad_chaos::faults::{FAULTS, Faulty};
 use winmad_chaos::{FOUND, failure_points, schedules};
 use winmad_cross::process::{self, Run};
 use winmad_sim_rig::COVERAGE_VARIABLE;
 use winmad_sim_rig::nt::Image;
+
+/// The most schedules that a seeded fault is given to show in.
+const SCHEDULES_FOR_A_FAULT: u64 = 100_000;
 
 /// Searches winmad.sys for races, leaks and crashes, and prints what it covered.
 #[derive(Parser)]
@@ -98,29 +101,46 @@ impl Search {
         let chosen = Vec::from_iter(
             FAULTS
                 .iter()
-                .filter(|fault| fault.name.contains(&self.fault)),
+                .enumerate()
+                .filter(|(_, fault)| fault.name.contains(&self.fault)),
         );
         ensure!(
             !chosen.is_empty(),
             "no fault's name has '{}': see sim/chaos/src/faults/list.rs",
             self.fault
         );
-        let (searcher, mut missed) = (std::env::current_exe()?, 0);
-        for fault in &chosen {
-            match fault.hunt(&searcher, seed) {
-                Ok(verdict) => println!("  {}: caught by {verdict}", fault.name),
-                Err(error) => {
-                    println!("  {error:#}");
-                    missed += 1;
-                }
-            }
+        let (faulty, searcher) = (Faulty::build()?, std::env::current_exe()?);
+        let search = |fault| {
+            faulty.search(
+                fault,
+                &searcher,
+                seed,
+                self.schedules.unwrap_or(SCHEDULES_FOR_A_FAULT),
+            )
+        };
+        if let Some(finding) = search(None)? {
+            bail!("with no fault on, there is a finding by {finding}");
+        }
+        let mut missed = 0;
+        for &(index, fault) in &chosen {
+            let finding =
+                search(Some(index)).with_context(|| format!("with the fault '{}'", fault.name))?;
+            missed += usize::from(finding.is_none());
+            println!(
+                "  {}: {}",
+                fault.name,
+                finding.map_or("MISSED".into(), |finding| format!("caught by {finding}"))
+            );
         }
         ensure!(
             missed == 0,
-            "{missed} of {} faults were not caught",
+            "{missed} of {} faults were missed",
             chosen.len()
         );
-        Ok(format!("all {} seeded faults were caught", chosen.len()))
+        Ok(format!(
+            "all {} seeded faults were caught, and with none on there is no finding",
+            chosen.len()
+        ))
     }
 
     fn measure_coverage(&self, image: &Image, seed: u64) -> Result<String> {

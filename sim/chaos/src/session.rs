@@ -38,7 +38,7 @@ pub struct Session<'a> {
 struct State {
     journal: Journal,
     waits: Vec<Wait>,
-    /// Counts the times that everything has come to rest.
+    /// Requests share one only if they were being issued at the same time.
     batch: u32,
     /// The TIDs of the send ring's entries.
     queued: Vec<u64>,
@@ -285,6 +285,7 @@ impl<'a> Session<'a> {
 
     fn start(&self, call: Call, wait_for: u32, io: Io<'_>) {
         let mut state = self.state();
+        state.batch += u32::from(state.waits.iter().all(|wait| wait.id.is_some()));
         let (index, batch, shared) = (state.waits.len(), state.batch, self.state.clone());
         state.waits.push(Wait {
             call,
@@ -320,14 +321,9 @@ impl<'a> Session<'a> {
 
 /// The checks, for when no other thread uses the session.
 impl Session<'_> {
-    pub fn settle(&self) {
-        settle();
-        self.state().batch += 1;
-    }
-
     /// Lets everything come to rest, and checks that whatever still waits has a reason to.
     pub fn check_waits(&self) {
-        self.settle();
+        settle();
         assert!(
             self.waiting(|wait| wait.must_end).is_empty(),
             "a request that was cancelled still waits"
@@ -361,7 +357,7 @@ impl Session<'_> {
         let reads = self.waiting_reads();
         if reads > 0 {
             self.read(WHOLE);
-            self.settle();
+            settle();
             assert!(
                 self.waiting_reads() == reads + 1,
                 "a read waited beside a queued record"
@@ -377,14 +373,14 @@ impl Session<'_> {
                 return self.consume();
             }
             self.read(WHOLE);
-            self.settle();
+            settle();
         }
         panic!("reads never stop completing");
     }
 
     /// For a handle that is closed.
     pub fn check_all_ended(&self) {
-        self.settle();
+        settle();
         assert!(
             self.waiting(|_| true).is_empty(),
             "a request outlived its handle"

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use winmad_chaos::faults::FAULTS;
+use winmad_chaos::faults::{self, FAULTS};
 use winmad_chaos::{failure_points, schedules};
 use winmad_sim_rig::shipped_image;
 
@@ -49,10 +49,5 @@ fn a_seed_repeats_its_run() {
 #[test]
 fn each_seeded_fault_still_applies() {
     assert!(FAULTS.len() >= 20);
-    let stale = Vec::from_iter(
-        FAULTS
-            .iter()
-            .filter_map(|fault| fault.apply().err().map(|error| error.to_string())),
-    );
-    assert_eq!(stale, [""; 0]);
+    faults::changed_files().unwrap();
 }

@@ -97,16 +97,16 @@ fn traffic(trial: &Trial) {
          }| {
             stage.failing(|| {
                 session.arrive(Owed::Perhaps);
-                session.settle();
+                settle();
                 for length in [SHORT, WHOLE, SHORT, WHOLE, WHOLE] {
                     session.read(length);
-                    session.settle();
+                    settle();
                 }
                 (0..3).for_each(|_| session.arrive(Owed::Perhaps));
                 Fate::ALL
                     .into_iter()
                     .for_each(|fate| session.write(agent, fate));
-                session.settle();
+                settle();
                 peer.answer_held(rig);
                 sleep_ms(10);
             });
@@ -123,10 +123,10 @@ fn rmpp(trial: &Trial) {
             // Into a waiting read, and then into the backlog.
             session.read(WHOLE);
             for _ in 0..3 {
-                session.settle();
+                settle();
                 session.arrive_large(&sender, id, LARGE, Owed::Perhaps);
             }
-            session.settle();
+            settle();
             session.read(WHOLE);
         });
         session.drain();
@@ -160,9 +160,9 @@ fn rings(trial: &Trial) {
                     .into_iter()
                     .for_each(|fate| session.queue(agent, fate));
                 session.ring_doorbell(2);
-                session.settle();
+                settle();
                 (0..4).for_each(|_| session.arrive(Owed::Perhaps));
-                session.settle();
+                settle();
                 session.consume();
                 session.ring_doorbell(0);
                 session.check_waits();
@@ -330,10 +330,10 @@ fn keep_busy(
     attach_rings(rig, session);
     session.arrive(Owed::Once);
     session.write(agent, Fate::Ignored);
-    session.settle();
+    settle();
     session.read(WHOLE);
     session.ring_doorbell(100);
-    session.settle();
+    settle();
     session.capture(0);
 }
 

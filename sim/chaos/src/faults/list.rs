@@ -12,8 +12,8 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "a QP is destroyed asynchronously",
         file: "ibal/service.rs",
-        find: "(self.qp, ib_sync_destroy)",
-        replace: "(self.qp, None)",
+        find: "ib_sync_destroy",
+        replace: "0",
     },
     Fault {
         name: "a refused send stays counted as in flight",
@@ -42,14 +42,20 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "a doorbell waits without a look at the ring",
         file: "inbox.rs",
-        find: "outlets.park_doorbell(doorbell, wanted); pump(state, None);",
-        replace: "outlets.park_doorbell(doorbell, wanted); drop(state);",
+        find: "pump(state, None); ended.into_iter().flatten().for_each(Unqueued::complete);",
+        replace: "drop(state); ended.into_iter().flatten().for_each(Unqueued::complete);",
     },
     Fault {
-        name: "a read overtakes a later CANCEL",
+        name: "CANCEL misses a read",
         file: "inbox.rs",
-        find: "*read.0.stamp() != self.cancels()",
-        replace: "false",
+        find: "0..waiting",
+        replace: "1..waiting",
+    },
+    Fault {
+        name: "a new read overtakes those that wait",
+        file: "inbox.rs",
+        find: "outlets.reads.at_most() > 0 || ledger.backlog().is_empty()",
+        replace: "ledger.backlog().is_empty()",
     },
     Fault {
         name: "a ring index is not checked",
@@ -60,8 +66,8 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "two records fill one place in a ring",
         file: "rings.rs",
-        find: "self.filling || self.refresh()",
-        replace: "self.refresh()",
+        find: "self.filling || self.refresh().is_err()",
+        replace: "self.refresh().is_err()",
     },
     Fault {
         name: "a byte of a short read is not written",
@@ -90,8 +96,8 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "a buffer is registered after the close",
         file: "buffers.rs",
-        find: "let mut table = self.table.lock(); table.check_room(client, range)?;",
-        replace: "let mut table = self.table.lock();",
+        find: "table.check_room(client, range)?;",
+        replace: "",
     },
     Fault {
         name: "an agent is registered after the close",
@@ -108,8 +114,8 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "a failed registration is not undone",
         file: "agent.rs",
-        find: ".inspect_err(|_| agent.tear_down())",
-        replace: "",
+        find: "added .and_then(confirm) .map(|()| id) .inspect_err(|_| agent.tear_down())",
+        replace: "added.and_then(confirm).map(|()| id)",
     },
     Fault {
         name: "a deregistered agent's records stay",
@@ -150,8 +156,8 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "a reference is freed one early",
         file: "kernel/shared.rs",
-        find: "Ordering::Release) == 1",
-        replace: "Ordering::Release) <= 2",
+        find: "self.counted().count.fetch_sub(1, Ordering::Release) == 1",
+        replace: "self.counted().count.fetch_sub(1, Ordering::Release) <= 2",
     },
     Fault {
         name: "a WDFDEVICE_INIT is not freed",

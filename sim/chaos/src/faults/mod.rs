@@ -1,7 +1,11 @@
-//! Puts faults into a copy of the driver, one at a time, and sees the search catch each.
+//! Puts faults into a copy of the driver, and sees the search catch each.
+//!
+//! The copy is built once, with every fault behind a test of one word of its data. Changing that
+//! word in the file gives an image in which one fault is on.
 
 mod list;
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,8 +16,15 @@ use winmad_cross::{driver, files, root, target_dir};
 
 pub use list::FAULTS;
 
-/// The most schedules that a fault is given to show in.
-const SCHEDULES: u64 = 100_000;
+/// The word as it is built.
+const NO_FAULT: &[u8; 8] = b"NO FAULT";
+const SWITCH: &str = r#"
+static FAULT: core::sync::atomic::AtomicU64 = core::sync::atomic::AtomicU64::new(u64::from_le_bytes(*b"NO FAULT"));
+fn has_fault(index: u64) -> bool {
+    core::hint::black_box(&FAULT).load(core::sync::atomic::Ordering::Relaxed) == index
+}
+"#;
+
 /// A driver that spins without a kernel call never returns to the scheduler.
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -21,23 +32,22 @@ const PATIENCE: Duration = Duration::from_secs(600);
 pub struct Fault {
     pub name: &'static str,
     pub file: &'static str,
-    /// It must occur once. Any run of white space matches any other.
+    /// An expression, or whole statements, that occurs once. Any white space matches any other.
     pub find: &'static str,
     pub replace: &'static str,
 }
 
 impl Fault {
-    /// The file as the fault leaves it.
-    pub fn apply(&self) -> Result<String> {
-        let source = fs::read_to_string(root().join("src").join(self.file))?;
-        let first_word = self
-            .find
-            .split_whitespace()
-            .next()
-            .context("nothing to find")?;
+    fn apply(&self, index: usize, source: &str) -> Result<String> {
+        let Self {
+            name,
+            file,
+            find,
+            replace,
+        } = self;
+        let first_word = find.split_whitespace().next().context("nothing to find")?;
         let rest_after = |start: usize| {
-            self.find
-                .split_whitespace()
+            find.split_whitespace()
                 .try_fold(&source[start..], |rest, word| {
                     rest.trim_start().strip_prefix(word)
                 })
@@ -45,68 +55,121 @@ impl Fault {
         let matches = source
             .match_indices(first_word)
             .filter_map(|(start, _)| Some((start, rest_after(start)?)));
-        match Vec::from_iter(matches)[..] {
-            [(start, rest)] => Ok([&source[..start], self.replace, rest].concat()),
-            ref all => bail!(
-                "the fault '{}' matches src/{} {} times: update it",
-                self.name,
-                self.file,
-                all.len()
-            ),
-        }
-    }
-
-    /// Builds the faulty image.
-    pub fn build(&self) -> Result<PathBuf> {
-        let (copy, faulty) = (folder().join("src"), self.apply()?);
-        files::mirror(&root().join("src"), &copy)?;
-        fs::write(copy.join(self.file), faulty)?;
-        driver::image_from(&copy, &folder())
-            .with_context(|| format!("cannot build the fault '{}'", self.name))
-    }
-
-    /// Has `searcher`, the `winmad-chaos` program, look for the fault. Returns what caught it.
-    ///
-    /// It takes a process of its own because a run that fails leaks its machine.
-    pub fn hunt(&self, searcher: &Path, seed: u64) -> Result<String> {
-        let _lock = files::lock(&folder())?;
-        let (image, log) = (self.build()?, folder().join("search.log"));
-        let mut search = Command::new(searcher);
-        search
-            .args(["failure-points", "schedules", "--image"])
-            .arg(image);
-        search.args([
-            "--seed",
-            &seed.to_string(),
-            "--seconds",
-            "0",
-            "--schedules",
-            &SCHEDULES.to_string(),
-        ]);
-        let output = File::create(&log)?;
-        let mut child = search.stdout(output.try_clone()?).stderr(output).spawn()?;
-        let start = Instant::now();
-        while child.try_wait()?.is_none() {
-            if start.elapsed() > PATIENCE {
-                child.kill()?;
-                child.wait()?;
-                bail!("the search hung on the fault '{}'", self.name);
-            }
-            std::thread::sleep(Duration::from_millis(50));
-        }
-        ensure!(
-            !child.wait()?.success(),
-            "the search missed the fault '{}'",
-            self.name
-        );
-        let log = fs::read_to_string(log)?;
-        let verdict = log.lines().find_map(|line| line.strip_prefix(crate::FOUND));
-        Ok(verdict
-            .with_context(|| format!("the search broke on the fault '{}':\n{log}", self.name))?
-            .into())
+        let matches = Vec::from_iter(matches);
+        let [(start, rest)] = matches[..] else {
+            bail!(
+                "the fault '{name}' matches src/{file} {} times: update it",
+                matches.len()
+            );
+        };
+        let choice = format!("if crate::has_fault({index}) {{ {replace} }} else {{ {find} }}");
+        let (open, close) = if find.ends_with([';', '}']) {
+            ("", "")
+        } else {
+            ("(", ")")
+        };
+        Ok([&source[..start], open, &choice, close, rest].concat())
     }
 }
 
-fn folder() -> PathBuf {
-    target_dir().join("chaos/fault")
+/// The files of `src/` that the faults change, as they leave them.
+pub fn changed_files() -> Result<BTreeMap<&'static str, String>> {
+    let read = |file| fs::read_to_string(root().join("src").join(file));
+    let mut files = BTreeMap::from([("lib.rs", read("lib.rs")? + SWITCH)]);
+    for (index, fault) in FAULTS.iter().enumerate() {
+        let source = match files.entry(fault.file) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(read(fault.file)?),
+        };
+        *source = fault.apply(index, source)?;
+    }
+    Ok(files)
+}
+
+/// The copy of the driver.
+pub struct Faulty {
+    path: PathBuf,
+    image: Vec<u8>,
+    switch: usize,
+    _lock: File,
+}
+
+impl Faulty {
+    pub fn build() -> Result<Self> {
+        let folder = target_dir().join("faults");
+        let (_lock, copy) = (files::lock(&folder)?, folder.join("src"));
+        files::mirror(&root().join("src"), &copy)?;
+        for (file, source) in changed_files()? {
+            fs::write(copy.join(file), source)?;
+        }
+        let built = driver::image_from(&copy, &folder)
+            .context("cannot build the driver with its faults")?;
+        let image = files::read(&built)?;
+        let places = image
+            .windows(NO_FAULT.len())
+            .enumerate()
+            .filter(|(_, bytes)| bytes == NO_FAULT);
+        let [(switch, _)] = Vec::from_iter(places)[..] else {
+            bail!("the image does not have exactly one switch")
+        };
+        Ok(Self {
+            path: built,
+            image,
+            switch,
+            _lock,
+        })
+    }
+
+    /// Turns on one of [`FAULTS`], or none, and has `searcher`, the `winmad-chaos` program, sweep
+    /// the failure points and run some schedules. Returns the first line of its finding.
+    ///
+    /// It takes a process of its own because a run that fails leaks its machine.
+    pub fn search(
+        &self,
+        fault: Option<usize>,
+        searcher: &Path,
+        seed: u64,
+        schedules: u64,
+    ) -> Result<Option<String>> {
+        let (mut image, word) = (
+            self.image.clone(),
+            fault.map_or(*NO_FAULT, |index| (index as u64).to_le_bytes()),
+        );
+        image[self.switch..][..word.len()].copy_from_slice(&word);
+        let (path, log) = (
+            self.path.with_file_name("faulty.sys"),
+            self.path.with_file_name("search.log"),
+        );
+        fs::write(&path, image)?;
+        fs::copy(self.path.with_extension("pdb"), path.with_extension("pdb"))?;
+
+        let mut search = Command::new(searcher);
+        search
+            .args(["failure-points", "schedules", "--seconds", "0", "--image"])
+            .arg(path);
+        search.args([
+            "--seed",
+            &seed.to_string(),
+            "--schedules",
+            &schedules.to_string(),
+        ]);
+        let output = File::create(&log)?;
+        let (mut child, start) = (
+            search.stdout(output.try_clone()?).stderr(output).spawn()?,
+            Instant::now(),
+        );
+        while child.try_wait()?.is_none() {
+            if start.elapsed() > PATIENCE {
+                child.kill()?;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        let (status, log) = (child.wait()?, fs::read_to_string(log)?);
+        let finding = log.lines().find_map(|line| line.strip_prefix(crate::FOUND));
+        ensure!(
+            finding.is_some() || status.success(),
+            "the search broke or hung ({status}):\n{log}"
+        );
+        Ok(finding.map(String::from))
+    }
 }

@@ -166,11 +166,11 @@ impl<'a> Race<'a> {
                 1 => session.arrive(Owed::Once),
                 _ => session.write(self.agent, pick(&[Fate::Ignored, Fate::Held])),
             }
-            session.settle();
+            settle();
         }
         if plan.has_rings && chance(0.5) {
             session.ring_doorbell(1 + random_below(3) as u32);
-            session.settle();
+            settle();
         }
         session.journal(|journal| journal.check_statuses(|_, _| false));
         if plan.at_timeout {
@@ -183,7 +183,7 @@ impl<'a> Race<'a> {
         match operation {
             Read => once_or_twice(|| self.read()),
             Cancel if chance(0.5) => {
-                // KMDF may present this read after the ioctl that follows it.
+                // The ioctl must not overtake this read.
                 if chance(0.5) {
                     self.read();
                 }
@@ -364,7 +364,7 @@ impl<'a> Race<'a> {
         if is_open {
             if plan.has(Sleep) && !plan.has(Removal) && !lost_agent {
                 session.arrive(Owed::Once);
-                session.settle();
+                settle();
                 session.write(self.agent, Fate::Answered);
             }
             session.drain();
