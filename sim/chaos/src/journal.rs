@@ -1,5 +1,6 @@
 //! What one handle is owed and what it got: the oracle of both searches. A breach is a panic.
 
+use winmad_abi::record::Header;
 use winmad_sim_rig::{Message, NtStatus, PAYLOAD, Status};
 
 /// The kinds of request.
@@ -53,6 +54,9 @@ pub struct Journal {
     /// The TIDs of arrivals, as they reached the adapter.
     arrived: Vec<u64>,
     failures: Vec<(Call, NtStatus)>,
+    /// The headers that short reads have returned, and those of all records.
+    promised: Vec<Header>,
+    delivered: Vec<Header>,
     /// Events and captured copies.
     pub notices: usize,
 }
@@ -86,6 +90,7 @@ impl Journal {
 
     /// Changes what is owed for each record that has not come and was due.
     pub fn write_off(&mut self, owed: impl Fn(u64, Source) -> Owed) {
+        self.promised.clear();
         for (tid, expected) in (0..).zip(&mut self.expected) {
             if expected.seen.is_none() && expected.owed != Owed::Never {
                 expected.owed = owed(tid, expected.source);
@@ -109,7 +114,12 @@ impl Journal {
         status.is_success()
     }
 
+    pub fn promise(&mut self, header: Header) {
+        self.promised.push(header);
+    }
+
     pub fn got(&mut self, record: &Message, place: Place) {
+        self.delivered.push(record.header);
         let status = record.header.status;
         if matches!(status, Status::EVENT | Status::CAPTURE) {
             self.notices += 1;
@@ -152,6 +162,12 @@ impl Journal {
 
     /// For when every record has been read.
     pub fn check_records(&self) {
+        for header in &self.promised {
+            assert!(
+                self.delivered.contains(header),
+                "a short read returned a header that no record has: {header:?}"
+            );
+        }
         for (
             tid,
             Expected {

@@ -15,7 +15,7 @@ use winmad_sim_rig::COVERAGE_VARIABLE;
 use winmad_sim_rig::nt::Image;
 
 /// The most schedules that a seeded fault is given to show in.
-const SCHEDULES_FOR_A_FAULT: u64 = 100_000;
+const SCHEDULES_FOR_A_FAULT: u64 = 1_000_000;
 
 /// Searches winmad.sys for races, leaks and crashes, and prints what it covered.
 #[derive(Parser)]

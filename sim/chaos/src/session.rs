@@ -299,8 +299,14 @@ impl<'a> Session<'a> {
             let (state, status) = (&mut *shared.lock(), NtStatus(status.0));
             state.waits[index].has_ended = true;
             state.journal.ended(call, status);
-            if call == Call::Read && status == NtStatus::SUCCESS {
-                state.journal.got(&Message::parse(data), Place::Read(batch));
+            match (call, status) {
+                (Call::Read, NtStatus::SUCCESS) => {
+                    state.journal.got(&Message::parse(data), Place::Read(batch))
+                }
+                (Call::Read, NtStatus::MORE_ENTRIES) => {
+                    state.journal.promise(Message::parse(data).header)
+                }
+                _ => {}
             }
         });
         self.state().waits[index].id = Some(id);

@@ -8,7 +8,7 @@ use crate::journal::Call;
 /// Each has a few forms, among which the seed chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
-    /// One or two reads, whole or short.
+    /// Reads, whole or short.
     Read,
     /// The `CANCEL` ioctl, or `CancelIoEx`.
     Cancel,

@@ -19,6 +19,10 @@ pub struct Plan {
     pub third: Option<Operation>,
     handle: Handle,
     has_rings: bool,
+    /// Of a read, an arrival or a write.
+    most_repeats: usize,
+    /// The share of reads that are too short for a record.
+    short_reads: f64,
     /// Whether it starts at the moment that the earlier sends time out.
     at_timeout: bool,
 }
@@ -42,6 +46,8 @@ impl Plan {
             third,
             handle: pick(&[Handle::Own, Handle::Duplicated, Handle::Lingering]),
             has_rings: chance(0.2),
+            most_repeats: pick(&[2, 12]),
+            short_reads: pick(&[0.0, 0.25, 0.6]),
             at_timeout: chance(0.25),
         };
         Self {
@@ -160,8 +166,14 @@ impl<'a> Race<'a> {
             let id = client.agent(rig.on(0));
             self.neighbour.get_or_init(|| (client, id));
         }
-        for _ in 0..random_below(5) {
-            match random_below(3) {
+        // An even mix would seldom leave many reads waiting, or many records.
+        let favourite = random_below(3);
+        for _ in 0..random_below(6) {
+            match if chance(0.6) {
+                favourite
+            } else {
+                random_below(3)
+            } {
                 0 => self.read(),
                 1 => session.arrive(Owed::Once),
                 _ => session.write(self.agent, pick(&[Fate::Ignored, Fate::Held])),
@@ -181,7 +193,7 @@ impl<'a> Race<'a> {
     fn perform(&self, operation: Operation) {
         let Self { rig, session, .. } = self;
         match operation {
-            Read => once_or_twice(|| self.read()),
+            Read => self.repeat(|| self.read()),
             Cancel if chance(0.5) => {
                 // The ioctl must not overtake this read.
                 if chance(0.5) {
@@ -190,8 +202,8 @@ impl<'a> Race<'a> {
                 session.cancel_reads();
             }
             Cancel => session.cancel_one(),
-            Receive => once_or_twice(|| self.receive()),
-            Write => once_or_twice(|| session.write(self.agent, pick(&Fate::ALL))),
+            Receive => self.repeat(|| self.receive()),
+            Write => self.repeat(|| session.write(self.agent, pick(&Fate::ALL))),
             Register => self.register(),
             Deregister => self.deregister(),
             Doorbell => {
@@ -215,8 +227,16 @@ impl<'a> Race<'a> {
         }
     }
 
+    fn repeat(&self, action: impl Fn()) {
+        (0..=random_below(self.plan.most_repeats)).for_each(|_| action());
+    }
+
     fn read(&self) {
-        self.session.read(if chance(0.75) { WHOLE } else { SHORT });
+        self.session.read(if chance(self.plan.short_reads) {
+            SHORT
+        } else {
+            WHOLE
+        });
     }
 
     fn receive(&self) {
@@ -362,7 +382,8 @@ impl<'a> Race<'a> {
             }
         });
         if is_open {
-            if plan.has(Sleep) && !plan.has(Removal) && !lost_agent {
+            if !plan.has(Removal) && !lost_agent {
+                // The agent still works, and these find any read that was passed over.
                 session.arrive(Owed::Once);
                 settle();
                 session.write(self.agent, Fate::Answered);
@@ -385,8 +406,4 @@ impl<'a> Race<'a> {
 
 fn pick<T: Copy>(choices: &[T]) -> T {
     choices[random_below(choices.len())]
-}
-
-fn once_or_twice(action: impl Fn()) {
-    (0..=random_below(2)).for_each(|_| action());
 }
