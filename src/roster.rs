@@ -83,7 +83,12 @@ impl Roster {
                 other.process,
             ))
         };
-        if let Some((method, holder)) = self.agents.iter().find_map(clash) {
+        if let Some((method, holder)) = self
+            .agents
+            .iter()
+            .filter_map(clash)
+            .min_by_key(|&(method, _)| method)
+        {
             return Err(Refused {
                 refusal: Refusal::METHOD_HELD,
                 detail: method,
