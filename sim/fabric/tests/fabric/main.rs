@@ -3,6 +3,7 @@
 mod embedded;
 mod ibsim;
 mod topology;
+mod topology_fuzz;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
