@@ -11,6 +11,9 @@ use winmad_chaos::coverage::{Coverage, REQUIRED_PERCENT};
 use winmad_chaos::faults::{FAULTS, Faulty};
 use winmad_chaos::{FOUND, failure_points, schedules};
 use winmad_cross::process::{self, Run};
+use winmad_cross::{host, setup};
+use winmad_fuzz::soak::{self, Soak};
+use winmad_fuzz::{stateful, storm};
 use winmad_sim_rig::COVERAGE_VARIABLE;
 use winmad_sim_rig::nt::Image;
 
@@ -32,6 +35,9 @@ struct Search {
     /// Run this many schedules, however long that takes
     #[arg(long, value_name = "N")]
     schedules: Option<u64>,
+    /// Fuzz this many operations, however long that takes
+    #[arg(long, value_name = "N")]
+    operations: Option<u64>,
     /// Seed only the faults whose name has this text
     #[arg(
         long,
@@ -51,6 +57,12 @@ enum Part {
     FailurePoints,
     /// Race each pair of operations under the seeded scheduler
     Schedules,
+    /// Check sequences of requests, packets and events against a model
+    Fuzz,
+    /// Run 16 client threads while allocations, packets and adapters fail
+    Storm,
+    /// Watch memory through 1,000 link flaps and 100 restarts of OpenSM
+    Soak,
     /// Put faults into a copy of the driver, and see each caught
     Faults,
     /// Measure which lines of the image the search and the tests run
@@ -59,7 +71,7 @@ enum Part {
 
 impl Search {
     fn run(&self) -> Result<()> {
-        let path = self.image.clone().map_or_else(winmad_cross::image, Ok)?;
+        let path = self.image_path()?;
         let image =
             Image::open(&path).with_context(|| format!("cannot load {}", path.display()))?;
         let seed = self.seed.unwrap_or_else(|| {
@@ -92,9 +104,33 @@ impl Search {
                     .map_or((time, u64::MAX), |limit| (Duration::MAX, limit));
                 outcome(part, schedules::search(image, seed, time, limit))
             }
+            Part::Fuzz => {
+                let (time, limit) = self
+                    .operations
+                    .map_or((time, u64::MAX), |limit| (Duration::MAX, limit));
+                outcome(part, stateful::run(image, seed, time, limit))
+            }
+            Part::Storm => outcome(part, storm::run(image, seed, time)),
+            Part::Soak => self.soak(),
             Part::Faults => self.seed_faults(seed),
             Part::Coverage => self.measure_coverage(image, seed),
         }
+    }
+
+    fn soak(&self) -> Result<String> {
+        setup::install(&[setup::FABRIC])?;
+        let programs = host::build(&["winmad-sim", "winmad-umad"], host::Profile::Debug)?;
+        let soak = Soak {
+            simulator: &programs.join("winmad-sim"),
+            image: &self.image_path()?,
+            flaps: 1000,
+            restarts: 100,
+        };
+        outcome(Part::Soak, soak::run(soak))
+    }
+
+    fn image_path(&self) -> Result<PathBuf> {
+        self.image.clone().map_or_else(winmad_cross::image, Ok)
     }
 
     fn seed_faults(&self, seed: u64) -> Result<String> {
