@@ -187,12 +187,13 @@ impl Search {
         let record = winmad_cross::target_dir().join("chaos-coverage");
         std::fs::write(&record, [])?;
         let image = image.with_breakpoints_in(&record)?;
-        for part in [Part::FailurePoints, Part::Schedules] {
+        for part in [Part::FailurePoints, Part::Schedules, Part::Fuzz] {
             self.run_part(part, &image, seed)?;
         }
         let by_search = Coverage::of(&image);
         process::cargo()
-            .args(["test", "--package", "winmad", "--test", "driver"])
+            .args(["test", "--package", "winmad"])
+            .args(["--test", "driver", "--test", "extensions"])
             .env(COVERAGE_VARIABLE, &record)
             .read()?;
         let in_all = Coverage::of(&image);
