@@ -2,6 +2,7 @@
 
 mod buffer;
 mod circle;
+mod polling;
 mod shared;
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -11,7 +12,7 @@ use std::{fmt, mem};
 use winmad_abi::record::HEADER_SIZE;
 use winmad_abi::ring::MIN_RING_SIZE;
 
-use self::{buffer::Buffer, shared::Shared};
+use self::{buffer::Buffer, polling::Polling, shared::Shared};
 use crate::deadline::Deadline;
 use crate::error::SENDING;
 use crate::transport::{Request, Ticket};
@@ -42,6 +43,7 @@ pub struct Ring {
     device: Device,
     /// The rings, or why there are none.
     shared: Result<Shared>,
+    polling: Polling,
     waiting: Mutex<Waiting>,
     turn_ended: Condvar,
 }
@@ -89,9 +91,18 @@ impl Ring {
         Ok(Self {
             device: device.clone(),
             shared,
+            polling: Polling::default(),
             waiting: Mutex::default(),
             turn_ended: Condvar::new(),
         })
+    }
+
+    /// Makes a wait for one record watch the ring's memory for up to `limit` before it sleeps, which
+    /// spends processor time to save a wake-up. The ring stops doing so while it does not pay.
+    #[must_use]
+    pub fn with_polling(mut self, limit: Duration) -> Self {
+        self.polling = Polling::new(limit);
+        self
     }
 
     /// Why this ring uses write and read, if it does.
@@ -161,6 +172,12 @@ impl Ring {
     /// it has fallen back to reads, which wait for one.
     pub fn wait(&self, count: u32, timeout: Option<Duration>) -> Result<bool> {
         let deadline = Deadline::after(timeout);
+        if count == 1 && self.shared.is_ok() && self.polling.is_due() {
+            self.flush()?;
+            if self.polling.poll(timeout, || self.has_unread(1))? {
+                return Ok(true);
+            }
+        }
         loop {
             let mut waiting = self.waiting();
             if waiting.attended {

@@ -23,7 +23,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Parser;
@@ -44,6 +44,8 @@ const FINDING_STATUS: u8 = 70;
 
 /// Findings so far. Each is printed as it happens.
 static FINDINGS: AtomicUsize = AtomicUsize::new(0);
+
+static BUG_CHECKED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> ExitCode {
     let args = Args::parse();
@@ -72,6 +74,7 @@ fn main() -> ExitCode {
 
 fn run(boot: &Boot) -> Result<u8> {
     let supervisor = Supervisor::new()?;
+    hush_panics_after_a_bug_check();
     let image = load(boot)?;
 
     let wire = match &boot.topology {
@@ -90,6 +93,16 @@ fn run(boot: &Boot) -> Result<u8> {
     status
 }
 
+/// The finding has been printed, and each thread that it unwinds would print it again.
+fn hush_panics_after_a_bug_check() {
+    let print = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if !BUG_CHECKED.load(Ordering::SeqCst) {
+            print(panic);
+        }
+    }));
+}
+
 fn load(boot: &Boot) -> Result<Image> {
     let path = locate::driver(boot.driver.as_deref())?;
     Image::open(&path)
@@ -102,6 +115,7 @@ fn kernel_options(boot: &Boot, supervisor: &Supervisor) -> nt::Options {
     let stops_at_first = boot.verifier == args::Verifier::On;
     let report = move |finding: &Finding| {
         FINDINGS.fetch_add(1, Ordering::SeqCst);
+        BUG_CHECKED.fetch_or(finding.fatal, Ordering::SeqCst);
         eprintln!("winmad-sim: {finding}");
         if finding.fatal || stops_at_first {
             stop_command();

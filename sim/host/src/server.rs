@@ -135,7 +135,7 @@ struct Worker {
 struct Acceptor {
     service: Arc<Service>,
     clients: Vec<Client>,
-    /// False once a connection's thread has panicked.
+    /// False once a connection's thread has panicked, other than by a bug check.
     sound: bool,
 }
 
@@ -219,7 +219,7 @@ impl Acceptor {
                 // The worker still serves what the process had sent. A forked child that holds the
                 // socket loses it here: on Windows it would never have had the handle.
                 let _ = worker.socket.shutdown(Shutdown::Both);
-                self.sound &= worker.thread.join().is_ok();
+                self.sound &= worker.thread.join().is_ok() || self.service.kernel.is_crashed();
             }
             if !ended {
                 self.clients.push(client);

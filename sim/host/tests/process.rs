@@ -102,6 +102,10 @@ fn a_finding_makes_the_status_70() {
         "winmad-sim event remove 0; winmad-sim event add 0; sleep 600",
     );
     assert_eq!(status, Some(70), "a bug check ends the command: {stderr}");
+    assert!(
+        stderr.contains("bug check") && !stderr.contains("panicked"),
+        "{stderr}"
+    );
     assert_eq!(
         run(&["--adapters", "3"], "echo ran").0,
         Some(70),

@@ -158,6 +158,7 @@ fn threads_send_and_receive_on_one_ring_and_each_outcome_is_taken_once() {
         let machine = Machine::boot(options);
         let (caller, server) = machine.pair();
         let ring = Ring::with_size(&caller.device, 16 << 10).unwrap();
+        let ring = ring.with_polling(Duration::from_micros(50));
         while_echoing(&Ring::new(&server.device).unwrap(), || {
             let contexts: BTreeSet<u64> = thread::scope(|scope| {
                 let receive = || {

@@ -9,8 +9,6 @@ use winmad_cross::process::Run;
 
 use super::{Target, median};
 
-const MODES: [&str; 3] = ["io", "overlapped", "ring"];
-const DEPTHS: [u32; 2] = [64, 1];
 const ROUNDS: usize = 7;
 
 #[derive(Clone, Copy)]
@@ -27,34 +25,19 @@ pub fn run(sim: impl Fn() -> Command, programs: &Path) -> Result<Vec<Target>> {
         "| Depth | Mode | MADs a second | Requests a MAD | Median round trip | 99th percentile |"
     );
     println!("|--:|---|--:|--:|--:|--:|");
-    let mut medians = Vec::new();
-    for depth in DEPTHS {
-        // The modes take turns, so that a change in the machine's load falls on all of them.
-        let mut runs = MODES.map(|_| Vec::new());
-        for _ in 0..ROUNDS {
-            for (mode, runs) in MODES.iter().zip(&mut runs) {
-                runs.push(measure(sim(), programs, mode, depth)?);
-            }
-        }
-        let figures = runs.map(|runs| summarise(&runs));
-        for (
-            mode,
-            Figures {
-                rate,
-                requests,
-                median_us,
-                p99_us,
-            },
-        ) in MODES.iter().zip(figures)
-        {
-            println!(
-                "| {depth} | `{mode}` | {rate:.0} | {requests:.3} | {median_us:.0} µs | {p99_us:.0} µs |"
-            );
-        }
-        medians.push(figures);
-    }
-    let [[io, overlapped, ring], [io_1, overlapped_1, ring_1]] = medians[..] else {
-        unreachable!("there are two depths")
+    let [io, overlapped, ring] = compare(&sim, programs, 64, ["io", "overlapped", "ring"])?;
+    let [io_1, overlapped_1, ring_1, _] = compare(
+        &sim,
+        programs,
+        1,
+        ["io", "overlapped", "ring", "ring --poll-us 0"],
+    )?;
+    let speedup = |other: &str, depth: u32, ratio: f64, least: f64| {
+        Target::at_least(
+            format!("Rate of rings over `{other}`, at depth {depth}"),
+            ratio,
+            least,
+        )
     };
     Ok(vec![
         Target::at_most(
@@ -62,42 +45,48 @@ pub fn run(sim: impl Fn() -> Command, programs: &Path) -> Result<Vec<Target>> {
             ring.requests,
             0.05,
         ),
-        Target::at_least(
-            "Rate of rings over `io`, at depth 64",
-            ring.rate / io.rate,
-            5.0,
-        ),
-        Target::at_least(
-            "Rate of rings over `overlapped`, at depth 64",
-            ring.rate / overlapped.rate,
-            2.0,
-        ),
-        Target::at_least(
-            "Rate of rings over `io`, at depth 1",
-            ring_1.rate / io_1.rate,
-            1.0,
-        ),
-        Target::at_least(
-            "Rate of rings over `overlapped`, at depth 1",
-            ring_1.rate / overlapped_1.rate,
-            1.0,
-        ),
+        speedup("io", 64, ring.rate / io.rate, 5.0),
+        speedup("overlapped", 64, ring.rate / overlapped.rate, 2.0),
+        speedup("io", 1, ring_1.rate / io_1.rate, 1.0),
+        speedup("overlapped", 1, ring_1.rate / overlapped_1.rate, 1.0),
     ])
+}
+
+/// Prints a row for each mode. They take turns, so that a change in the load falls on all of them.
+fn compare<const N: usize>(
+    sim: impl Fn() -> Command,
+    programs: &Path,
+    depth: u32,
+    modes: [&str; N],
+) -> Result<[Figures; N]> {
+    let mut runs = modes.map(|_| Vec::new());
+    for _ in 0..ROUNDS {
+        for (mode, runs) in modes.iter().zip(&mut runs) {
+            runs.push(measure(sim(), programs, mode, depth)?);
+        }
+    }
+    let figures = runs.map(|runs| summarise(&runs));
+    for (
+        mode,
+        Figures {
+            rate,
+            requests,
+            median_us,
+            p99_us,
+        },
+    ) in modes.iter().zip(figures)
+    {
+        println!(
+            "| {depth} | `{mode}` | {rate:.0} | {requests:.3} | {median_us:.0} µs | {p99_us:.0} µs |"
+        );
+    }
+    Ok(figures)
 }
 
 fn measure(mut sim: Command, programs: &Path, mode: &str, depth: u32) -> Result<Figures> {
     sim.args(["--verifier", "off", "--"])
         .arg(programs.join("winmadctl"));
-    sim.args([
-        "bench",
-        "--json",
-        "--time",
-        "1s",
-        "--mode",
-        mode,
-        "--depth",
-        &depth.to_string(),
-    ]);
+    sim.args(format!("bench --json --time 1s --depth {depth} --mode {mode}").split(' '));
     let report: Value = serde_json::from_str(&sim.read()?)?;
     let field = |name: &str| {
         report[name]

@@ -23,6 +23,9 @@ pub enum Mode {
     Ring,
 }
 
+/// After this a ring makes do with part of a batch, as at the end of a run.
+const GATHERING_TIME: Duration = Duration::from_millis(5);
+
 /// One end of the echo.
 pub enum Channel {
     Io(Device),
@@ -31,7 +34,7 @@ pub enum Channel {
 }
 
 impl Channel {
-    pub fn new(mode: Mode, device: Device, depth: u32) -> Result<Self> {
+    pub fn new(mode: Mode, device: Device, depth: u32, poll: Duration) -> Result<Self> {
         Ok(match mode {
             Mode::Io => Self::Io(device),
             Mode::Overlapped => Self::Overlapped(Overlapped::new(device, depth)?),
@@ -41,7 +44,7 @@ impl Channel {
                 if let Some(reason) = ring.fallback_reason() {
                     bail!("{reason}; `--mode io` and `--mode overlapped` need no rings");
                 }
-                Self::Ring(ring)
+                Self::Ring(ring.with_polling(poll))
             }
         })
     }
@@ -54,7 +57,7 @@ impl Channel {
         }
     }
 
-    /// Takes the next record. If it has to wait, a ring waits for `batch` of them.
+    /// Takes the next record. If it has to wait, a ring gives `batch` of them a moment to gather.
     pub fn receive(&mut self, batch: u32) -> Result<Record> {
         match self {
             Self::Io(device) => device.receive(None)?.context("a read was cancelled"),
@@ -62,7 +65,7 @@ impl Channel {
             Self::Ring(ring) => loop {
                 match ring.try_receive()? {
                     Some(record) => break Ok(record),
-                    None => ring.wait(batch, None)?,
+                    None => ring.wait(batch, (batch > 1).then_some(GATHERING_TIME))?,
                 };
             },
         }

@@ -17,9 +17,9 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// A request's number is in its transaction id, and again in its last bytes to check the echo.
 const NUMBER_PLACES: [usize; 2] = [12, mad::SIZE - 4];
 
-pub fn serve(mut channel: Channel) -> Result<Infallible> {
+pub fn serve(mut channel: Channel, depth: u32) -> Result<Infallible> {
     loop {
-        if let Record::Mad(request) = channel.receive(1)? {
+        if let Record::Mad(request) = channel.receive(depth)? {
             channel.send(&SendBuffer::reply_to(&request))?;
         }
     }

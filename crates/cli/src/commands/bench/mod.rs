@@ -43,6 +43,9 @@ pub struct Bench {
     /// How long to measure, after warming up for a tenth of that
     #[arg(long, default_value = "2s", value_parser = values::duration)]
     time: Duration,
+    /// How many microseconds a ring that waits for one MAD watches its memory before it sleeps
+    #[arg(long, value_name = "N", default_value = "100", value_parser = values::number::<u16>)]
+    poll_us: u16,
     /// The adapter here that echoes [default: another than --adapter, if there is one]
     #[arg(long, value_name = "GUID|N", value_parser = values::adapter)]
     peer: Option<AdapterName>,
@@ -117,15 +120,18 @@ impl Bench {
             &Registration::new(far.id, CLASS).with_methods([mad::method::GET]),
         )?;
         let agent = target::register(&near_device, &Registration::new(near.id, CLASS))?;
-        let server = Channel::new(self.mode, far_device, self.depth)?;
-        let mut caller = Caller::new(
-            Channel::new(self.mode, near_device, self.depth)?,
-            agent,
-            address,
-            self.depth,
-        );
+        let channel = |device| {
+            Channel::new(
+                self.mode,
+                device,
+                self.depth,
+                Duration::from_micros(self.poll_us.into()),
+            )
+        };
+        let server = channel(far_device)?;
+        let mut caller = Caller::new(channel(near_device)?, agent, address, self.depth);
         // It ends with the process.
-        let server = thread::spawn(|| echo::serve(server));
+        let server = thread::spawn(move || echo::serve(server, self.depth));
 
         let measured = caller.run(self.time / 10).and_then(|_| {
             let before = requests.load(Ordering::Relaxed);
