@@ -51,7 +51,9 @@ pub const STEPS: &[Step] = &[
 
 fn rustfmt() -> Result<()> {
     cargo().args(["fmt", "--all", "--check"]).run()?;
-    cargo().args(["fmt", "--check"]).args(STAND_IN).run()
+    let mut stand_in = cargo();
+    stand_in.args(["fmt", "--check", "--package", "winmad-cross-driver"]);
+    stand_in.args(STAND_IN).run()
 }
 
 fn clippy_for_linux() -> Result<()> {
