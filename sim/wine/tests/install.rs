@@ -80,6 +80,22 @@ fn installing_twice_makes_one_service_and_one_filter() {
 }
 
 #[test]
+fn a_machine_with_no_class_key_gets_one_filter_and_loses_it_again() {
+    let restore = documented("Roll back");
+    let remove_filter = restore.lines().next().unwrap();
+    let bench = bench();
+    bench.run(&format!(
+        r#"{KEYS}
+        wine reg delete "$class" /f
+        wine install.exe winmad.inf; wine install.exe winmad.inf; show installed
+        {remove_filter}
+        show after"#
+    ));
+    assert_eq!(value(&bench.read("installed"), "UpperFilters"), "WinMad");
+    assert!(!bench.read("after").contains("UpperFilters"));
+}
+
+#[test]
 fn windows_own_service_is_only_repointed_and_the_documented_way_back_works() {
     let (save, restore) = (documented("Install"), documented("Roll back"));
     let bench = bench();
