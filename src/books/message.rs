@@ -107,12 +107,7 @@ impl Outgoing {
         let rmpp_header = class::rmpp_header_size(common.class);
         let untracked = rmpp_header.is_some() && rmpp.kind > RmppHeader::DATA;
         let segmented = match common.class {
-            class::SUBNET_ADMIN => {
-                matches!(
-                    common.method,
-                    method::GET_TABLE_RESPONSE | method::GET_MULTI | method::GET_MULTI_RESPONSE
-                )
-            }
+            class::SUBNET_ADMIN => method::is_table(common.method),
             _ => rmpp.flags & RmppHeader::ACTIVE != 0,
         };
         match rmpp_header.filter(|_| segmented && !untracked) {

@@ -103,4 +103,9 @@ pub mod method {
     pub const GET_RESPONSE: u8 = GET | RESPONSE;
     pub const GET_TABLE_RESPONSE: u8 = GET_TABLE | RESPONSE;
     pub const GET_MULTI_RESPONSE: u8 = GET_MULTI | RESPONSE;
+
+    /// Whether IBAL sends this method of the subnet administrator's class by RMPP.
+    pub const fn is_table(method: u8) -> bool {
+        matches!(method, GET_TABLE_RESPONSE | GET_MULTI | GET_MULTI_RESPONSE)
+    }
 }

@@ -213,7 +213,7 @@ impl Requester {
         match (
             details.map(|port| (port.link_layer, port.state)),
             to,
-            summary::header(request).class,
+            mad::header_of(request).class,
         ) {
             (Some((LinkLayer::ROCE | LinkLayer::IWARP, _)), ..) => {
                 format!("{here} is an Ethernet port; choose another with --port")

@@ -1,7 +1,7 @@
 //! A handle on the driver.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use winmad_abi::record::{HEADER_SIZE, Header};
@@ -15,7 +15,7 @@ use crate::report::Reader;
 use crate::transport::{self, Completion, Request, Transport};
 use crate::{
     Adapter, AgentId, AgentInfo, CaptureFilter, CaptureTotals, Error, NtStatus, Options, PortId,
-    Record, Refusal, Registration, Result, SendBuffer, mad, record, select_port,
+    Record, Refusal, Registration, Result, SendBuffer, lock, mad, record, select_port,
 };
 
 /// An open handle, with its own agents and one queue of [`Record`]s for all of them.
@@ -276,7 +276,7 @@ impl Device {
     }
 
     fn contexts(&self) -> MutexGuard<'_, Contexts> {
-        self.contexts.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.contexts)
     }
 }
 

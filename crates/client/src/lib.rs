@@ -82,3 +82,10 @@ pub use registration::{Refusal, Registration};
 pub use ring::Ring;
 pub use rmpp::RmppMessage;
 pub use send::{Batch, SendBuffer};
+
+/// A panic on one thread must not take the handle from the others.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -27,7 +27,7 @@ pub fn usual_version(class: u8) -> u8 {
 }
 
 /// The header at the start of `mad`, with zeros for what is missing.
-pub(crate) fn header_of(mad: &[u8]) -> MadHeader {
+pub fn header_of(mad: &[u8]) -> MadHeader {
     let mut bytes = [0; size_of::<MadHeader>()];
     let length = mad.len().min(bytes.len());
     bytes[..length].copy_from_slice(&mad[..length]);

@@ -16,7 +16,7 @@ use self::{buffer::Buffer, polling::Polling, shared::Shared};
 use crate::deadline::Deadline;
 use crate::error::SENDING;
 use crate::transport::{Request, Ticket};
-use crate::{Device, Error, NtStatus, Record, Result, SendBuffer};
+use crate::{Device, Error, NtStatus, Record, Result, SendBuffer, lock};
 
 /// Sends and receives through memory that the driver shares, so that one request moves any number
 /// of MADs. Where no buffer can be registered, as with the C driver, it uses write and read instead.
@@ -59,6 +59,7 @@ struct Waiting {
     /// Whether any does, which saves a system call when none does.
     contended: bool,
     interrupted: bool,
+    stopped: bool,
 }
 
 impl Ring {
@@ -172,11 +173,8 @@ impl Ring {
     /// it has fallen back to reads, which wait for one.
     pub fn wait(&self, count: u32, timeout: Option<Duration>) -> Result<bool> {
         let deadline = Deadline::after(timeout);
-        if count == 1 && self.shared.is_ok() && self.polling.is_due() {
-            self.flush()?;
-            if self.polling.poll(timeout, || self.has_unread(1))? {
-                return Ok(true);
-            }
+        if count == 1 && self.poll(timeout)? {
+            return Ok(true);
         }
         loop {
             let mut waiting = self.waiting();
@@ -194,7 +192,7 @@ impl Ring {
             if self.has_unread(count)? {
                 return self.flush().map(|()| true);
             }
-            if waiting.attended || mem::take(&mut waiting.interrupted) {
+            if waiting.attended || waiting.stopped || mem::take(&mut waiting.interrupted) {
                 return self.flush().map(|()| false);
             }
             let is_fresh = waiting.request.is_none_or(|(_, awaited)| awaited != count);
@@ -214,10 +212,29 @@ impl Ring {
         }
     }
 
+    /// The first part of a wait for one record, as [`with_polling`](Self::with_polling) has set it.
+    /// True if a record can be taken. It never sleeps, and while polling rests it does nothing.
+    pub fn poll(&self, timeout: Option<Duration>) -> Result<bool> {
+        if self.shared.is_err() || timeout == Some(Duration::ZERO) || !self.polling.is_due() {
+            return Ok(false);
+        }
+        self.flush()?;
+        self.polling.poll(timeout, || self.has_unread(1))
+    }
+
     /// Ends one wait early, from another thread: the present one, or else the next.
     pub fn interrupt(&self) -> Result<()> {
+        self.end_waits(|waiting| waiting.interrupted = true)
+    }
+
+    /// Ends every thread's wait, and lets no later one sleep. Records can still be taken.
+    pub fn stop_waiting(&self) -> Result<()> {
+        self.end_waits(|waiting| waiting.stopped = true)
+    }
+
+    fn end_waits(&self, mark: fn(&mut Waiting)) -> Result<()> {
         let mut waiting = self.waiting();
-        waiting.interrupted = true;
+        mark(&mut waiting);
         waiting
             .request
             .map_or(Ok(()), |(ticket, _)| self.device.transport().cancel(ticket))
@@ -230,7 +247,7 @@ impl Ring {
     #[cfg(target_os = "linux")]
     pub fn wakeup(&self) -> Result<Option<crate::transport::Wakeup>> {
         let mut waiting = self.waiting();
-        if self.has_unread(1)? {
+        if waiting.stopped || self.has_unread(1)? {
             return self.flush().map(|()| None);
         }
         let ticket = match waiting.request {
@@ -297,7 +314,7 @@ impl Ring {
     }
 
     fn waiting(&self) -> MutexGuard<'_, Waiting> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.waiting)
     }
 }
 

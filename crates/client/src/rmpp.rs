@@ -45,12 +45,7 @@ impl RmppMessage {
                 "class {class:#04x} has no RMPP: use 0x03, or 0x30 to 0x4f"
             ))
         })?;
-        let segmented = [
-            method::GET_TABLE_RESPONSE,
-            method::GET_MULTI,
-            method::GET_MULTI_RESPONSE,
-        ];
-        if class == class::SUBNET_ADMIN && !segmented.contains(&method) {
+        if class == class::SUBNET_ADMIN && !method::is_table(method) {
             return Err(Error::Invalid(format!(
                 "method {method:#04x} of class 0x03 has no RMPP: use 0x92, 0x14 or 0x94"
             )));

@@ -1,6 +1,6 @@
 //! An open port's agents, under the small numbers that callers index tables with.
 
-use winmad_client::mad::class;
+use winmad_client::mad::{MadHeader, class};
 use winmad_client::{AgentId, Device, Methods, Registration};
 
 use crate::errno::{Errno, INVALID, Result};
@@ -61,15 +61,15 @@ impl Agents {
         self.iter().map(|(_, agent)| agent.id)
     }
 
-    /// The number of the agent that a record is for, unless it has been removed. `request_class` is
-    /// that of an unsolicited MAD, which may be meant for a twin.
-    pub fn recipient(&self, id: AgentId, request_class: Option<u8>) -> Option<usize> {
+    /// The number of the agent that a record is for, unless it has been removed. `request` is the
+    /// header of an unsolicited MAD, which may be meant for a twin.
+    pub fn recipient(&self, id: AgentId, request: Option<&MadHeader>) -> Option<usize> {
         let (number, agent) = self.iter().find(|(_, agent)| agent.id == id)?;
         let twin = self.iter().find(|(_, twin)| {
             let asked = &twin.registration;
-            Some(asked.class) == request_class
-                && !asked.methods.is_empty()
-                && are_twins(asked, &agent.registration)
+            request.is_some_and(|request| {
+                asked.class == request.class && asked.methods.contains(request.method)
+            }) && are_twins(asked, &agent.registration)
         });
         Some(twin.map_or(number, |(number, _)| number))
     }

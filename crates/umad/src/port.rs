@@ -3,11 +3,12 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+use std::{mem, process};
 
-use winmad_client::mad::{class, method};
+use winmad_client::mad::{class, header_of};
 use winmad_client::{
-    Address, AgentId, Device, Error, EventKind, Message, Options, PortId, Record, Registration,
-    Ring, SendBuffer,
+    Address, AgentId, Device, EventKind, Message, Options, PortId, Record, Registration, Ring,
+    SendBuffer,
 };
 
 use crate::agents::Agents;
@@ -20,10 +21,14 @@ const MAX_PORTS: usize = 64;
 /// to come, so this is never waited out.
 const DELIVERY_MARGIN: Duration = Duration::from_secs(1);
 
+/// Most responses come within this, and a sleep and a wake-up would cost as much again.
+const POLLING_LIMIT: Duration = Duration::from_micros(100);
+
 static PORTS: Mutex<[Option<Arc<Port>>; MAX_PORTS]> = Mutex::new([const { None }; MAX_PORTS]);
 
 pub struct Port {
     id: PortId,
+    opener: u32,
     pub ring: Ring,
     state: Mutex<State>,
     /// What has been taken from the ring and not yet by the caller.
@@ -75,15 +80,13 @@ impl Port {
     pub fn open(name: Option<&str>, number: i32) -> Result<usize> {
         let device = Device::open()?;
         // Before the port is chosen, so that a removal in between is not missed.
-        match device.set_options(Options::EVENTS) {
-            Ok(()) | Err(Error::Unsupported(_)) => {}
-            Err(error) => return Err(error.into()),
-        }
+        device.set_options(Options::EVENTS)?;
         let catalog = Catalog::of(&device)?;
         let found = catalog.port(name, number)?;
         let port = Self {
             id: found.adapter.port_id(found.port),
-            ring: Ring::new(&device)?,
+            opener: process::id(),
+            ring: Ring::new(&device)?.with_polling(POLLING_LIMIT),
             state: Mutex::default(),
             head: Mutex::default(),
             #[cfg(target_os = "linux")]
@@ -112,11 +115,16 @@ impl Port {
             .get_mut(id as usize)
             .and_then(Option::take)
             .ok_or(INVALID)?;
+        if port.opener != process::id() {
+            // A forked child shares the handle, and must leave its parent's agents and ring alone.
+            mem::forget(port);
+            return Ok(());
+        }
         #[cfg(target_os = "linux")]
         port.readiness.close();
         // If these fail, the driver has gone and taken everything with it.
-        let _ = port.ring.interrupt();
-        let agents = std::mem::take(&mut lock(&port.state).agents);
+        let _ = port.ring.stop_waiting();
+        let agents = mem::take(&mut lock(&port.state).agents);
         agents
             .ids()
             .for_each(|agent| drop(port.ring.device().deregister(agent)));
@@ -146,7 +154,7 @@ impl Port {
         mut mad: Vec<u8>,
         attempts: Attempts,
     ) -> Result<()> {
-        if !is_response(&mad) {
+        if !header_of(&mad).is_response() {
             toggle_salt(&mut mad);
         }
         let timeout = Duration::from_millis(attempts.timeout_ms.into());
@@ -162,14 +170,17 @@ impl Port {
             send = send.with_context(state.requests_sent);
         }
         drop(state);
-        Ok(self.ring.send(&send)?)
+        Ok(self
+            .ring
+            .send(&send)
+            .inspect_err(|_| lock(&self.state).end_request(send.context()))?)
     }
 
     /// What arrived first, if anything has. It stays first until the caller takes it out.
     pub fn head(&self) -> Result<MutexGuard<'_, Option<Arrival>>> {
         let mut head = lock(&self.head);
         while head.is_none()
-            && let Some(record) = self.ring.receive(Some(Duration::ZERO))?
+            && let Some(record) = self.ring.try_receive()?
         {
             *head = self.translate(record);
         }
@@ -220,15 +231,21 @@ impl Port {
             toggle_salt(&mut mad);
         }
         let mut state = lock(&self.state);
-        state.latest.take_if(|request| request.context == context);
-        let request_class = (failure.is_none() && !header.is_response()).then_some(header.class);
-        let agent = state.agents.recipient(agent, request_class)?;
+        state.end_request(context);
+        let request = (failure.is_none() && !header.is_response()).then_some(&header);
+        let agent = state.agents.recipient(agent, request)?;
         Some(Arrival::Mad(Delivery {
             agent,
             address,
             failure,
             mad,
         }))
+    }
+}
+
+impl State {
+    fn end_request(&mut self, context: u64) {
+        self.latest.take_if(|request| request.context == context);
     }
 }
 
@@ -246,20 +263,13 @@ impl Request {
     }
 }
 
-fn is_response(mad: &[u8]) -> bool {
-    mad[3] & method::RESPONSE != 0 || mad[3] == method::TRAP_REPRESS
-}
-
 /// Makes an RMPP class's transaction id this process's own, or undoes that.
 ///
 /// IBAL matches acknowledgements by the low half of the id alone, and most programs count from 1,
 /// so a server's transfers to two of them would take each other's acknowledgements.
 fn toggle_salt(mad: &mut [u8]) {
-    static SALT: LazyLock<[u8; 8]> = LazyLock::new(|| {
-        RandomState::new()
-            .hash_one(std::process::id())
-            .to_ne_bytes()
-    });
+    static SALT: LazyLock<[u8; 8]> =
+        LazyLock::new(|| RandomState::new().hash_one(process::id()).to_ne_bytes());
     if mad
         .get(1)
         .copied()

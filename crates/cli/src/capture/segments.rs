@@ -12,11 +12,7 @@ const NO_RESPONSE_TIME: u8 = 31 << 3;
 fn repeated_header(message: &[u8]) -> Option<usize> {
     let is_active = message.get(FLAGS)? & RmppHeader::ACTIVE != 0;
     // IBAL segments a table whatever its flags say.
-    let is_table = message[1] == class::SUBNET_ADMIN
-        && matches!(
-            message[3],
-            method::GET_TABLE_RESPONSE | method::GET_MULTI | method::GET_MULTI_RESPONSE
-        );
+    let is_table = message[1] == class::SUBNET_ADMIN && method::is_table(message[3]);
     class::rmpp_header_size(message[1]).filter(|_| is_active || is_table)
 }
 

@@ -18,7 +18,7 @@ use crate::output::{self, note};
 use crate::requester::{self, Destination, DestinationArgs, RequestOptions, Requester};
 use crate::values;
 use crate::wire::attributes::Attribute;
-use crate::wire::summary::{self, Summary};
+use crate::wire::summary::Summary;
 use crate::wire::{self, names::CLASSES};
 
 #[derive(Args)]
@@ -165,7 +165,7 @@ impl Send {
     }
 
     fn add_data(&self, request: &mut SendBuffer, data: &[u8]) -> Result<()> {
-        let header = summary::header(request.mad());
+        let header = mad::header_of(request.mad());
         let offset = wire::data_offset(header.class);
         let room = match class::is_subnet_management(header.class) {
             true => size_of::<Attribute>(),

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::Serialize;
-use winmad_client::mad::{self, MadHeader, class};
-use zerocopy::FromBytes;
+use winmad_client::mad::{self, class};
 
 use super::names::{self, CLASSES, METHODS};
 use super::smp;
@@ -28,7 +27,7 @@ pub struct Summary {
 impl Summary {
     /// `message` may be only the start of one that has `length` bytes.
     pub fn new(message: &[u8], length: usize) -> Self {
-        let header = header(message);
+        let header = mad::header_of(message);
         let is_directed = header.class == class::SUBNET_DIRECTED;
         Self {
             class: Hex(header.class),
@@ -65,14 +64,9 @@ impl fmt::Display for Summary {
     }
 }
 
-/// A message's common header, or zeros if it is too short for one.
-pub fn header(message: &[u8]) -> MadHeader {
-    MadHeader::read_from_prefix(message).map_or_else(|_| MadHeader::default(), |(header, _)| header)
-}
-
 /// A message's status, without the direction bit of a directed route.
 pub fn status(message: &[u8]) -> u16 {
-    let header = header(message);
+    let header = mad::header_of(message);
     match header.class {
         class::SUBNET_DIRECTED => header.status.get() & !smp::RETURNING,
         _ => header.status.get(),

@@ -1,7 +1,7 @@
 //! Sending and receiving through a pair of rings.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use winmad_abi::ring::{Doorbell, Prefix};
@@ -12,7 +12,7 @@ use super::buffer::Buffer;
 use super::circle::{Circle, Entry};
 use crate::error::SENDING;
 use crate::transport::{Request, Ticket};
-use crate::{Device, Record, Result, SendBuffer};
+use crate::{Device, Record, Result, SendBuffer, lock};
 
 /// Queued sends go with the next wait. A flood may leave no need to wait, so they also go after
 /// this many records.
@@ -163,8 +163,4 @@ fn ring(doorbell: &Doorbell) -> Request<'_> {
         input: doorbell.as_bytes(),
         capacity: 0,
     }
-}
-
-fn lock(circle: &Mutex<Circle>) -> MutexGuard<'_, Circle> {
-    circle.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,7 +8,7 @@ use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle, RawHandle};
 use std::ptr::{NonNull, null, null_mut};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{ERROR_IO_PENDING, WAIT_FAILED};
@@ -23,7 +23,7 @@ use windows_sys::Win32::System::Threading::{CreateEventW, INFINITE, WaitForSingl
 
 use super::{Completion, Memory, Request, Ticket, Transport};
 use crate::deadline::Deadline;
-use crate::{Error, NtStatus, Result};
+use crate::{Error, NtStatus, Result, lock};
 
 /// A handle on the driver.
 pub struct Win32 {
@@ -67,7 +67,7 @@ impl Win32 {
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.table)
     }
 
     fn find(&self, ticket: Ticket) -> Option<Arc<Operation>> {
@@ -263,7 +263,7 @@ impl Operation {
     }
 
     fn output(&self) -> MutexGuard<'_, Vec<u8>> {
-        self.output.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.output)
     }
 }
 

@@ -109,6 +109,7 @@ pub extern "C" fn umad_set_addr_net(
 }
 
 /// Takes the global part of `source`, whose flow label is in host order. Null removes the GRH.
+/// The GID index is left alone: libibmad passes an address in which it has never set it.
 #[cfg_attr(windows, unsafe(no_mangle))]
 pub unsafe extern "C" fn umad_set_grh(buffer: *mut Header, source: *const MadAddress) -> c_int {
     // SAFETY: the caller's address. It is copied first, since it may lie in the buffer.
@@ -117,7 +118,6 @@ pub unsafe extern "C" fn umad_set_grh(buffer: *mut Header, source: *const MadAdd
     edit(unsafe { buffer.as_mut() }, |address| match source {
         Some(MadAddress {
             gid,
-            gid_index,
             hop_limit,
             traffic_class,
             flow_label,
@@ -127,7 +127,6 @@ pub unsafe extern "C" fn umad_set_grh(buffer: *mut Header, source: *const MadAdd
             *address = MadAddress {
                 grh_present: 1,
                 gid,
-                gid_index,
                 hop_limit,
                 traffic_class,
                 flow_label,

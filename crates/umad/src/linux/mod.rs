@@ -129,6 +129,9 @@ impl Sleep {
     pub const NONE: Self = Self(None, None);
 
     pub fn prepare(ring: &Ring, timeout: Option<Duration>) -> Result<Self> {
+        if ring.poll(timeout)? || ring.wait(1, Some(Duration::ZERO))? {
+            return Ok(Self::NONE);
+        }
         Ok(Self(ring.wakeup()?, timeout))
     }
 

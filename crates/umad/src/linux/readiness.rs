@@ -5,7 +5,6 @@
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
-use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -50,6 +49,14 @@ impl Readiness {
         }
     }
 
+    /// False once the port is closed.
+    fn wait_until_cleared(&self) -> bool {
+        let state = self.cleared.wait_while(lock(&self.state), |state| {
+            state.is_readable && !state.is_closed
+        });
+        !state.unwrap_or_else(PoisonError::into_inner).is_closed
+    }
+
     pub fn close(&self) {
         lock(&self.state).is_closed = true;
         self.cleared.notify_one();
@@ -72,21 +79,15 @@ impl State {
 }
 
 fn watch(port: &Port) {
-    let Readiness { state, cleared } = &port.readiness;
-    loop {
-        let state_now =
-            cleared.wait_while(lock(state), |state| state.is_readable && !state.is_closed);
-        let mut state_now = state_now.unwrap_or_else(PoisonError::into_inner);
-        if state_now.is_closed {
-            return;
-        }
+    while port.readiness.wait_until_cleared() {
+        // The ring also has records that are for no caller, so only the head can tell.
+        let head = port.head();
         // An error is worth a wake-up too: `umad_recv` reports it.
-        let has_record = port.ring.wait(1, Some(Duration::ZERO)).unwrap_or(true);
-        state_now.set(has_record);
-        drop(state_now);
-        if !has_record {
-            // The limit covers a close whose interruption another thread's wait has used up.
-            let _ = port.ring.wait(1, Some(Duration::from_secs(1)));
+        let has_arrival = !head.as_ref().is_ok_and(|head| head.is_none());
+        port.readiness.update(has_arrival);
+        drop(head);
+        if !has_arrival && port.ring.wait(1, None).is_err() {
+            port.readiness.update(true);
         }
     }
 }

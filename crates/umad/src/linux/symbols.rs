@@ -6,26 +6,13 @@
 use super::{extras, names};
 use crate::exports::{self, adapters, buffer, traffic};
 
-#[cfg(target_arch = "aarch64")]
-macro_rules! jump {
-    () => {
-        "b"
-    };
-}
-#[cfg(not(target_arch = "aarch64"))]
-macro_rules! jump {
-    () => {
-        "jmp"
-    };
-}
-
 macro_rules! export {
     ($version:literal, $module:ident: $($name:ident)*) => {$(
         std::arch::global_asm!(
             concat!(".globl ", stringify!($name)),
             concat!(".type ", stringify!($name), ", %function"),
             concat!(".symver ", stringify!($name), ", ", stringify!($name), "@@@", $version),
-            concat!(stringify!($name), ": ", jump!(), " {}"),
+            concat!(stringify!($name), ": jmp {}"),
             sym $module::$name,
         );
     )*};

@@ -8,7 +8,7 @@ use std::io::{self, IoSlice};
 use std::mem::{self, MaybeUninit};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -19,7 +19,7 @@ use winmad_sim_protocol::{FrameBuffer, Reply, Request};
 use super::wakeup::{Bell, Wakeup};
 use crate::deadline::Deadline;
 use crate::transport::{Completion, Ticket};
-use crate::{Error, NtStatus, Result};
+use crate::{Error, NtStatus, Result, lock};
 
 pub struct Link {
     socket: OwnedFd,
@@ -78,7 +78,7 @@ impl Link {
         if file.is_some() {
             control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
         }
-        let _turn = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&self.sending);
         while !parts.is_empty() {
             match sendmsg(&self.socket, parts, &mut control, SendFlags::NOSIGNAL) {
                 Ok(count) => {
@@ -148,7 +148,7 @@ impl Link {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 
