@@ -46,7 +46,7 @@ fn work_dir() -> PathBuf {
 pub fn cache_dir() -> PathBuf {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
     variable("WINMAD_CACHE")
-        .map(|folder| root().join(folder))
+        .and_then(|folder| std::path::absolute(folder).ok())
         .or_else(|| Some(Path::new(&variable("XDG_CACHE_HOME")?).join("winmad")))
         .or_else(|| Some(env::home_dir()?.join(".cache/winmad")))
         .unwrap_or_else(work_dir)

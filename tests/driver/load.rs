@@ -97,7 +97,7 @@ fn removing_with_requests_outstanding_neither_hangs_nor_leaks() {
 
 #[test]
 fn threads_that_share_an_echo_server_each_get_their_own_responses() {
-    Setup::new().run_on_threads(|rig| {
+    Setup::new().run_once(|rig| {
         let server = rig.open();
         server.agent(rig.on(1).serving(PLAIN, [GET]));
         let serve = || (0..2000).for_each(|_| server.send(&server.receive().reply()));
@@ -118,24 +118,27 @@ fn threads_that_share_an_echo_server_each_get_their_own_responses() {
 
 #[test]
 fn an_adapter_sleeps_and_is_removed_under_a_busy_subnet_manager() {
-    Setup::new().run_on_threads(|rig| {
+    Setup::new().run_once(|rig| {
         let client = rig.open();
         let id = client.agent(rig.on(0).serving(class::SUBNET_DIRECTED, [GET, SET, TRAP]));
         let idle = rig.open();
         idle.agent(rig.on(0));
         let read = idle.read(RECORD);
-        let (rounds, has_ended) = (AtomicU64::new(0), AtomicBool::new(false));
+        let rounds = AtomicU64::new(0);
+        let [has_ended, has_failed] = [false; 2].map(AtomicBool::new);
         let sweep = || {
-            while client
-                .try_send(&Message::directed(id, &[1, 2], NODE_INFO))
-                .is_success()
+            let _ended = SetOnDrop(&has_ended);
+            while !has_failed.load(Relaxed)
+                && client
+                    .try_send(&Message::directed(id, &[1, 2], NODE_INFO))
+                    .is_success()
             {
                 assert_eq!(client.receive().tid(), 1);
                 rounds.fetch_add(1, Relaxed);
             }
-            has_ended.store(true, Relaxed);
         };
         let disturb = || {
+            let failure = SetOnDrop(&has_failed);
             for _ in 0..10 {
                 let seen = rounds.load(Relaxed);
                 while rounds.load(Relaxed) < seen + 10 && !has_ended.load(Relaxed) {
@@ -145,10 +148,21 @@ fn an_adapter_sleeps_and_is_removed_under_a_busy_subnet_manager() {
             }
             assert!(rig.is_sm(0) && !has_ended.load(Relaxed));
             rig.remove(0).unwrap();
+            // It is the removal that must end the sweep.
+            std::mem::forget(failure);
         };
         race(sweep, disturb);
         assert_eq!(client.drain(), []);
         idle.close();
         assert_eq!(read.finish().status, NtStatus::CANCELLED);
     });
+}
+
+/// Lets one thread of a race stop when the other has panicked.
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
 }

@@ -89,7 +89,7 @@ fn messages_of_no_data_and_of_one_two_and_many_segments_arrive_intact() {
 #[test]
 fn a_32_mib_message_arrives_intact() {
     for class in [SA, VENDOR] {
-        Setup::new().run_on_threads(|rig| Pair::new(rig, class).transfer(32 << 20));
+        Setup::new().run_once(|rig| Pair::new(rig, class).transfer(32 << 20));
     }
 }
 

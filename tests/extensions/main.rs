@@ -9,7 +9,6 @@ mod reasons;
 mod rings;
 mod sized;
 
-use winmad_abi::ring::AttachRings;
 use winmad_abi::{Query, ioctl::Options};
 use winmad_sim_rig::*;
 
@@ -21,19 +20,6 @@ fn opt_into(client: &Client, options: Options) {
             .status,
         NtStatus::SUCCESS
     );
-}
-
-/// A send ring at `start`, and a receive ring right after it.
-fn layout(buffer: u64, start: u32, send_size: u32, receive_size: u32) -> AttachRings {
-    let query = Query::of::<AttachRings>(0);
-    AttachRings {
-        query,
-        buffer,
-        send_offset: start,
-        send_size,
-        receive_offset: start + send_size,
-        receive_size,
-    }
 }
 
 fn ring_doorbell(client: &Client, wait_for: u32) -> nt::Pending {

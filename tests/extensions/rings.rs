@@ -346,8 +346,9 @@ fn a_corrupt_ring_is_shut_down_and_nothing_else_is() {
 
 #[test]
 fn scribbling_on_live_rings_harms_only_them() {
-    let shutdowns = std::cell::Cell::new(0);
+    let (runs, shutdowns) = (std::cell::Cell::new(0), std::cell::Cell::new(0));
     Setup::new().seeds(40).run(|rig| {
+        runs.update(|count| count + 1);
         let (ringed, bystander) = (Ringed::new(rig, 2048), rig.open());
         bystander.agent(rig.on(1).serving(PLAIN, [TRAP]));
         for round in 0..40 {
@@ -383,7 +384,7 @@ fn scribbling_on_live_rings_harms_only_them() {
         }
     });
     assert!(
-        shutdowns.get() > 100,
-        "many scribbles should have landed in time to be noticed"
+        runs.get() == 1 || shutdowns.get() > 100,
+        "over all seeds, many scribbles should have landed in time to be noticed"
     );
 }

@@ -21,6 +21,7 @@ use winmad_cross::{
 
 use signer::Signer;
 
+const RUST_EXAMPLE: &str = "crates/client/examples/echo.rs";
 const LICENCES: [&str; 2] = ["LICENSE-APACHE", "LICENSE-MIT"];
 const CERTIFICATE: &str = "winmad-test.cer";
 
@@ -70,7 +71,13 @@ fn for_windows(dist: &Path, profile: Profile) -> Result<PathBuf> {
     files::mirror(&root().join("include"), &out.join("include"))?;
     files::mirror(&root().join("examples"), &out.join("examples"))?;
     copy(root(), &LICENCES, &out)?;
-    files::publish(&root().join("docs/windows.md"), &out.join("README.md"))?;
+    files::publish(&root().join(RUST_EXAMPLE), &out.join("examples/echo.rs"))?;
+    let page = fs::read_to_string(root().join("docs/windows.md"))?;
+    fs::write(
+        out.join("README.md"),
+        page.replace(RUST_EXAMPLE, "examples/echo.rs")
+            .replace("](../", "]("),
+    )?;
     files::publish(
         &driver::image()?.with_extension("pdb"),
         &out.join("winmad.pdb"),

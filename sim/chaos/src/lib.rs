@@ -3,6 +3,7 @@
 //! [`failure_points`] fails each fallible call in turn, and [`schedules`] races operations under
 //! the seeded scheduler. Both act through a `Session`, whose `Journal` knows what the handle is
 //! owed, and both fail on any finding of the verifier. [`faults`] and [`coverage`] are the proof.
+//! The program also runs the searches of `winmad-fuzz`.
 
 #![forbid(unsafe_code)]
 

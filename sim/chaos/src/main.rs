@@ -5,20 +5,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Parser, ValueEnum};
-use winmad_chaos::coverage::{Coverage, REQUIRED_PERCENT};
-use winmad_chaos::faults::{FAULTS, Faulty};
-use winmad_chaos::{FOUND, failure_points, schedules};
-use winmad_cross::process::{self, Run};
+use winmad_chaos::{FOUND, coverage, failure_points, faults, schedules};
 use winmad_cross::{host, setup};
 use winmad_fuzz::soak::{self, Soak};
 use winmad_fuzz::{stateful, storm};
-use winmad_sim_rig::COVERAGE_VARIABLE;
+
 use winmad_sim_rig::nt::Image;
 
-/// The most schedules that a seeded fault is given to show in.
-const SCHEDULES_FOR_A_FAULT: u64 = 1_000_000;
+/// More search than this reaches no more lines.
+const COVERAGE_TIME: Duration = Duration::from_secs(30);
 
 /// Searches winmad.sys for races, leaks and crashes, and prints what it covered.
 #[derive(Parser)]
@@ -61,6 +58,8 @@ enum Part {
     Fuzz,
     /// Run 16 client threads while allocations, packets and adapters fail
     Storm,
+    /// The same under the seeded scheduler, with sends stuck in dead adapters too
+    SeededStorms,
     /// Watch memory through 1,000 link flaps and 100 restarts of OpenSM
     Soak,
     /// Put faults into a copy of the driver, and see each caught
@@ -87,7 +86,12 @@ impl Search {
             &self.parts
         } {
             let start = Instant::now();
-            let covered = self.run_part(part, &image, seed)?;
+            let covered = self
+                .run_part(part, &image, seed)
+                .with_context(|| match &self.image {
+                    Some(image) => format!("{part}, with --image {}", image.display()),
+                    None => part.to_string(),
+                })?;
             println!("{part} ({:.0} s): {covered}", start.elapsed().as_secs_f64());
         }
         println!("No finding.");
@@ -111,15 +115,16 @@ impl Search {
                 outcome(part, stateful::run(image, seed, time, limit))
             }
             Part::Storm => outcome(part, storm::run(image, seed, time)),
+            Part::SeededStorms => outcome(part, storm::run_seeded(image, seed, time)),
             Part::Soak => self.soak(),
-            Part::Faults => self.seed_faults(seed),
+            Part::Faults => faults::prove(&self.fault, &std::env::current_exe()?, seed),
             Part::Coverage => self.measure_coverage(image, seed),
         }
     }
 
     fn soak(&self) -> Result<String> {
         setup::install(&[setup::FABRIC])?;
-        let programs = host::build(&["winmad-sim", "winmad-umad"], host::Profile::Debug)?;
+        let programs = host::build(&["winmad-sim", "winmad-umad"], host::Profile::Release)?;
         let soak = Soak {
             simulator: &programs.join("winmad-sim"),
             image: &self.image_path()?,
@@ -133,80 +138,24 @@ impl Search {
         self.image.clone().map_or_else(winmad_cross::image, Ok)
     }
 
-    fn seed_faults(&self, seed: u64) -> Result<String> {
-        let chosen = Vec::from_iter(
-            FAULTS
-                .iter()
-                .enumerate()
-                .filter(|(_, fault)| fault.name.contains(&self.fault)),
-        );
-        ensure!(
-            !chosen.is_empty(),
-            "no fault's name has '{}': see sim/chaos/src/faults/list.rs",
-            self.fault
-        );
-        let (faulty, searcher) = (Faulty::build()?, std::env::current_exe()?);
-        let search = |fault| {
-            faulty.search(
-                fault,
-                &searcher,
-                seed,
-                self.schedules.unwrap_or(SCHEDULES_FOR_A_FAULT),
-            )
-        };
-        if let Some(finding) = search(None)? {
-            bail!("with no fault on, there is a finding by {finding}");
-        }
-        let mut missed = 0;
-        for &(index, fault) in &chosen {
-            let finding =
-                search(Some(index)).with_context(|| format!("with the fault '{}'", fault.name))?;
-            missed += usize::from(finding.is_none());
-            println!(
-                "  {}: {}",
-                fault.name,
-                finding.map_or("MISSED".into(), |finding| format!("caught by {finding}"))
-            );
-        }
-        ensure!(
-            missed == 0,
-            "{missed} of {} faults were missed",
-            chosen.len()
-        );
-        Ok(format!(
-            "all {} seeded faults were caught, and with none on there is no finding",
-            chosen.len()
-        ))
-    }
-
     fn measure_coverage(&self, image: &Image, seed: u64) -> Result<String> {
         ensure!(
             self.image.is_none(),
             "coverage runs the tests too, so it cannot take --image"
         );
-        let record = winmad_cross::target_dir().join("chaos-coverage");
-        std::fs::write(&record, [])?;
-        let image = image.with_breakpoints_in(&record)?;
-        for part in [Part::FailurePoints, Part::Schedules, Part::Fuzz] {
-            self.run_part(part, &image, seed)?;
-        }
-        let by_search = Coverage::of(&image);
-        process::cargo()
-            .args(["test", "--package", "winmad"])
-            .args(["--test", "driver", "--test", "extensions"])
-            .env(COVERAGE_VARIABLE, &record)
-            .read()?;
-        let in_all = Coverage::of(&image);
-        in_all
-            .listing()
-            .for_each(|line| println!("  not reached: {line}"));
-        ensure!(
-            in_all.percent() >= REQUIRED_PERCENT,
-            "only {in_all} ran, and {REQUIRED_PERCENT} % must"
-        );
-        Ok(format!(
-            "{by_search} by the search, and {in_all} with the whole-driver tests"
-        ))
+        let time = Duration::from_secs(self.seconds).min(COVERAGE_TIME);
+        coverage::measure(image, |image| {
+            outcome(
+                Part::FailurePoints,
+                failure_points::search(image, seed, Duration::ZERO),
+            )?;
+            outcome(
+                Part::Schedules,
+                schedules::search(image, seed, time, u64::MAX),
+            )?;
+            outcome(Part::Fuzz, stateful::run(image, seed, time, u64::MAX))?;
+            outcome(Part::SeededStorms, storm::run_seeded(image, seed, time)).map(drop)
+        })
     }
 }
 

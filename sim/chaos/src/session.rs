@@ -15,7 +15,7 @@ use crate::journal::{Call, Journal, Owed, Place, Source};
 use crate::peer::{self, Fate};
 
 /// A message of three RMPP segments, which the driver copies outside its lock.
-pub const LARGE: usize = 600;
+const LARGE: usize = 600;
 /// A read with room for any record here.
 pub const WHOLE: usize = 1024;
 /// A read that gets a header only.
@@ -159,10 +159,10 @@ impl<'a> Session<'a> {
     }
 
     /// Another handle's agent sends this one an RMPP message.
-    pub fn arrive_large(&self, from: &Client, id: u64, size: usize, owed: Owed) {
+    pub fn arrive_large(&self, from: &Client, id: u64, owed: Owed) {
         self.ended(
             Call::Write,
-            from.try_send(&self.expect_arrival(id, size, owed)),
+            from.try_send(&self.expect_arrival(id, LARGE, owed)),
         );
     }
 
@@ -178,14 +178,7 @@ impl<'a> Session<'a> {
 
     /// Returns the buffer's id.
     pub fn attach(&self, (memory, buffer): (Memory, u64), receive_size: u32) -> Option<u64> {
-        let layout = AttachRings {
-            query: Query::of::<AttachRings>(0),
-            buffer,
-            send_offset: 0,
-            send_size: SEND_RING_SIZE,
-            receive_offset: SEND_RING_SIZE,
-            receive_size,
-        };
+        let layout = layout(buffer, 0, SEND_RING_SIZE, receive_size);
         self.ended(Call::Buffer, self.client.attach_rings(&layout))
             .then(|| {
                 assert!(

@@ -23,7 +23,8 @@ pub mod storm;
 use std::fmt::{self, Debug};
 
 use winmad_abi::NtStatus;
-use winmad_sim_machine::nt::{Completion, Finding};
+use winmad_sim_machine::nt::{Completion, Finding, GuardPages};
+use winmad_sim_machine::sched;
 
 /// What a search found, with the way to repeat it.
 #[derive(Clone, PartialEq, Eq)]
@@ -53,6 +54,15 @@ fn same<T: PartialEq + Debug>(what: &str, seen: T, expected: T) -> Check {
         "{what} is {seen:x?}, and should be {expected:x?}"
     );
     Ok(())
+}
+
+/// Guard pages catch a stray read, which red zones miss, but cost system calls.
+fn draw_guard_pages() -> GuardPages {
+    if sched::chance(1.0 / 16.0) {
+        GuardPages::All
+    } else {
+        GuardPages::None
+    }
 }
 
 fn no_findings(findings: &[Finding]) -> Check {

@@ -1,14 +1,12 @@
 //! A client's end of a pair of rings, with nothing to stop it breaking the rules.
 
-use std::mem::offset_of;
-
 use winmad_abi::Query;
 use winmad_abi::record::Header;
 use winmad_abi::ring::{
-    AttachRings, CONTROL_SIZE, Control, Cursor, Doorbell, ENTRY_HEADER_SIZE, Geometry, Prefix,
-    RegisterBuffer, entry_size,
+    AttachRings, Control, Cursor, ENTRY_HEADER_SIZE, Geometry, Prefix, RegisterBuffer, entry_size,
 };
 use winmad_sim_machine::nt::{Memory, Process};
+use winmad_sim_rig::{Ring, layout};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Check;
@@ -38,14 +36,6 @@ impl Entry {
 
     pub fn size(&self) -> u32 {
         entry_size(self.data.len() as u32) as u32
-    }
-}
-
-pub fn doorbell(wait_for: u32) -> Doorbell {
-    Doorbell {
-        query: Query::of::<Doorbell>(0),
-        wait_for,
-        reserved: 0,
     }
 }
 
@@ -79,14 +69,7 @@ impl Rings {
     }
 
     pub fn layout(&self, buffer: u64) -> AttachRings {
-        AttachRings {
-            query: Query::of::<AttachRings>(0),
-            buffer,
-            send_offset: 0,
-            send_size: self.size,
-            receive_offset: self.size,
-            receive_size: self.size,
-        }
+        layout(buffer, 0, self.size, self.size)
     }
 
     /// For when the rings have been attached again.
@@ -95,11 +78,11 @@ impl Rings {
     }
 
     pub fn send_control(&self) -> Control {
-        self.control(0)
+        self.pair()[0].control()
     }
 
     pub fn receive_control(&self) -> Control {
-        self.control(self.size)
+        self.pair()[1].control()
     }
 
     /// Returns whether there was room.
@@ -114,11 +97,7 @@ impl Rings {
             &entry.data,
         ]
         .concat();
-        let (before_end, wrapped) =
-            bytes.split_at(self.before_end(self.produced.offset, bytes.len()));
-        self.memory
-            .write(CONTROL_SIZE + self.produced.offset as usize, before_end);
-        self.memory.write(CONTROL_SIZE, wrapped);
+        self.pair()[0].write(self.produced.offset, &bytes);
         self.produced = self.geometry.step(self.produced, entry.size());
         self.set_producer(self.produced);
         true
@@ -129,7 +108,7 @@ impl Rings {
         if produced == self.inspected {
             return Ok(None);
         }
-        let head = self.read(self.inspected.offset, ENTRY_HEADER_SIZE);
+        let head = self.pair()[1].read(self.inspected.offset, ENTRY_HEADER_SIZE);
         let (prefix, rest) = Prefix::read_from_prefix(&head).expect("a prefix was read");
         let mut entry = Entry {
             prefix,
@@ -153,39 +132,20 @@ impl Rings {
         let start = self
             .geometry
             .advance(self.inspected.offset, ENTRY_HEADER_SIZE as u32);
-        entry.data = self.read(start, length as usize);
+        entry.data = self.pair()[1].read(start, length as usize);
         self.inspected = self.geometry.step(self.inspected, entry.size());
         Ok(Some(entry))
     }
 
     pub fn set_producer(&self, cursor: Cursor) {
-        self.memory
-            .write(offset_of!(Control, producer), cursor.as_bytes());
+        self.pair()[0].set_producer(cursor);
     }
 
     pub fn set_consumer(&self, cursor: Cursor) {
-        self.memory.write(
-            self.size as usize + offset_of!(Control, consumer),
-            cursor.as_bytes(),
-        );
+        self.pair()[1].set_consumer(cursor);
     }
 
-    fn control(&self, start: u32) -> Control {
-        Control::read_from_bytes(&self.memory.read(start as usize, CONTROL_SIZE))
-            .expect("a block was read")
-    }
-
-    fn read(&self, offset: u32, length: usize) -> Vec<u8> {
-        let (data, first) = (
-            self.size as usize + CONTROL_SIZE,
-            self.before_end(offset, length),
-        );
-        let mut bytes = self.memory.read(data + offset as usize, first);
-        bytes.extend(self.memory.read(data, length - first));
-        bytes
-    }
-
-    fn before_end(&self, offset: u32, length: usize) -> usize {
-        length.min((self.geometry.capacity() - offset) as usize)
+    fn pair(&self) -> [Ring<'_>; 2] {
+        Ring::pair(&self.memory, &self.layout(0))
     }
 }

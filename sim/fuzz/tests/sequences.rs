@@ -1,17 +1,13 @@
 //! A seeded slice of the stateful fuzzer, and sequences that are kept.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use winmad_fuzz::stateful::{self, ops::*, replay};
-use winmad_sim_machine::nt::Image;
-
-static IMAGE: LazyLock<Image> =
-    LazyLock::new(|| Image::open(winmad_cross::image().unwrap()).unwrap());
+use winmad_sim_rig::shipped_image;
 
 #[test]
 fn random_sequences_do_what_the_model_says() {
-    let report = stateful::run(&IMAGE, 0, Duration::MAX, 200_000).unwrap();
+    let report = stateful::run(shipped_image(), 0, Duration::MAX, 200_000).unwrap();
     println!("{report}");
     assert!(
         report.records > 10_000 && report.packets > 10_000,
@@ -46,5 +42,5 @@ fn a_conflict_with_several_agents_names_the_lowest_method() {
         register(1 << 1),
         register(1 << 20 | 1 << 1),
     ];
-    replay(&IMAGE, 0, Limits::default(), &ops).unwrap();
+    replay(shipped_image(), 0, Limits::default(), &ops).unwrap();
 }

@@ -3,17 +3,13 @@
 use std::time::Duration;
 
 use winmad_fuzz::storm;
-use winmad_sim_machine::nt::Image;
-
-fn image() -> Image {
-    Image::open(winmad_cross::image().unwrap()).unwrap()
-}
+use winmad_sim_harness::wait_until;
+use winmad_sim_rig::shipped_image;
 
 #[test]
 fn every_request_has_one_outcome_under_seeded_schedules() {
-    let image = image();
     for seed in 0..4 {
-        let report = storm::run_seeded(&image, seed, 8).unwrap();
+        let report = storm::run_seeded(shipped_image(), seed, Duration::ZERO).unwrap();
         println!("{report}");
         let counts = [
             report.answered,
@@ -27,7 +23,15 @@ fn every_request_has_one_outcome_under_seeded_schedules() {
 
 #[test]
 fn every_request_has_one_outcome_on_real_threads() {
-    let report = storm::run(&image(), 0, Duration::from_secs(2)).unwrap();
-    println!("{report}");
-    assert!(report.disruptions > 0, "too little happened: {report}");
+    let mut seeds = 0..;
+    wait_until("a storm has had answers and disruptions", || {
+        let report = storm::run(
+            shipped_image(),
+            seeds.next().unwrap(),
+            Duration::from_secs(2),
+        )
+        .unwrap();
+        println!("{report}");
+        report.answered > 0 && report.disruptions > 0
+    });
 }

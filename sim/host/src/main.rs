@@ -9,9 +9,11 @@ compile_error!(
 mod args;
 mod bundle;
 mod command;
+mod console;
 mod event;
 mod locate;
 mod opensm;
+mod scratch;
 mod server;
 mod stack;
 mod subnet;
@@ -34,7 +36,7 @@ use winmad_sim_protocol::{SOCKET_VARIABLE, USER_VARIABLE};
 
 use crate::args::{Args, Boot, Subcommand};
 use crate::command::Supervisor;
-use crate::event::{Console, Wire};
+use crate::console::{Console, Wire};
 use crate::opensm::OpenSm;
 use crate::server::{Server, Service};
 use crate::wine::Wine;

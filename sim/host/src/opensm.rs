@@ -1,13 +1,13 @@
 //! `--sm`: OpenSM on the first adapter, as a client of the driver like any other.
 
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
+
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -15,6 +15,8 @@ use winmad_client::transport::Simulator;
 use winmad_client::{Address, Device, PortState, Record, Registration, SendBuffer, mad};
 use winmad_sim_machine::fabric::Ibsim;
 use winmad_sim_protocol::USER_VARIABLE;
+
+use crate::scratch::Scratch;
 
 /// Tells the command where OpenSM writes its log.
 pub const LOG_VARIABLE: &str = "WINMAD_SIM_SM_LOG";
@@ -34,7 +36,7 @@ pub struct OpenSm {
 impl OpenSm {
     /// `environment` is the command's, which leads to the machine and to the drop-in library.
     pub fn start(ibsim: &Ibsim, environment: &[(OsString, OsString)]) -> Result<Self> {
-        let folder = Scratch::new()
+        let folder = Scratch::new("winmad-opensm-")
             .context("cannot make a folder for OpenSM; set TMPDIR to a writable one")?;
         let guid = ibsim
             .hcas()
@@ -166,43 +168,4 @@ fn driver_is_current(device: &Device, ibsim: &Ibsim) -> Result<bool> {
             .iter()
             .all(|port| (port.state.0, port.lid) == (actual.state as u8, actual.lid))
     }))
-}
-
-/// A private folder that goes when this process does, however that happens: a shell removes it once
-/// its input, a pipe from here, has closed.
-struct Scratch {
-    path: PathBuf,
-    janitor: Child,
-}
-
-impl Scratch {
-    fn new() -> io::Result<Self> {
-        let folder = tempfile::Builder::new()
-            .prefix("winmad-opensm-")
-            .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir()?;
-        let mut janitor = Command::new("/bin/sh");
-        janitor
-            .args([
-                "-c",
-                r#"trap '' HUP INT TERM; read -r _; exec rm -rf -- "$0""#,
-            ])
-            .arg(folder.path());
-        let janitor = janitor
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .process_group(0)
-            .spawn()?;
-        Ok(Self {
-            path: folder.keep(),
-            janitor,
-        })
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        // Waiting closes the pipe first.
-        let _ = self.janitor.wait();
-    }
 }

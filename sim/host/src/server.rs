@@ -24,7 +24,7 @@ use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, 
 use winmad_sim_machine::nt::{Handle, Kernel, Process};
 
 use self::socket::Socket;
-use crate::event::Console;
+use crate::console::Console;
 
 /// What connections are served with.
 pub struct Service {

@@ -6,7 +6,7 @@ use winmad_sim_machine::ibal::Ports;
 use winmad_sim_machine::nt::Placement;
 
 use crate::args::number;
-use crate::event::{Wire, set_subnet_manager};
+use crate::console::{Wire, set_subnet_manager};
 
 pub const HELP: &str = "\
 Give adapter N something wrong; may be repeated. KIND is one of:

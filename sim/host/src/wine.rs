@@ -5,26 +5,21 @@
 
 use std::{
     ffi::OsString,
-    fs::{self, File, Permissions},
+    fs::{self, File},
     io::{Read, Write},
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{PermissionsExt, symlink},
-        process::CommandExt,
-    },
+    os::unix::{ffi::OsStrExt, fs::symlink, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
-use tempfile::TempDir;
 use winmad_cross::{
     cache_dir, files,
     process::{Run, find},
     windows::{BRIDGE, RANDOM},
 };
 
-use crate::{args::User, locate};
+use crate::{args::User, locate, scratch::Scratch};
 
 /// The bridge as a service that starts with Wine, in the format of Wine's `system.reg`.
 const SERVICE: &str = r#"
@@ -39,7 +34,7 @@ const SERVICE: &str = r#"
 pub struct Wine {
     /// An idle `cmd`, which keeps Wine up until its input closes, even if this process is killed.
     keeper: Child,
-    folder: TempDir,
+    folder: Scratch,
 }
 
 impl Wine {
@@ -53,14 +48,11 @@ impl Wine {
             || format!("{BRIDGE} is not beside this program: `cargo xtask build` makes it");
         let wine_files = locate::folder_of(BRIDGE)?.with_context(advice)?;
         let template = template()?;
-        let mut folder = tempfile::Builder::new();
-        let folder = folder
-            .prefix("winmad-wine-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir()?;
+        let folder = Scratch::new("winmad-wine-")
+            .context("cannot make a folder for Wine; set TMPDIR to a writable one")?;
         make_prefix(
             &template,
-            &folder.path().join("prefix"),
+            &folder.path.join("prefix"),
             &wine_files,
             socket,
             user,
@@ -68,8 +60,8 @@ impl Wine {
         .context("cannot make a prefix for Wine")?;
 
         // Wine's services inherit the first program's output, and would hold a caller's pipe open.
-        let log = folder.path().join("log");
-        let mut cmd = command("wine", folder.path());
+        let log = folder.path.join("log");
+        let mut cmd = command("wine", &folder.path);
         cmd.args(["cmd", "/q", "/k", "echo ready"]).process_group(0);
         cmd.stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -95,17 +87,13 @@ impl Wine {
 
     /// What leads a command, and any `wine` that it runs, to this Wine.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
-        environment(self.folder.path())
+        environment(&self.folder.path)
     }
 }
 
 impl Drop for Wine {
     fn drop(&mut self) {
-        let server = |order| {
-            command("wineserver", self.folder.path())
-                .arg(order)
-                .status()
-        };
+        let server = |order| command("wineserver", &self.folder.path).arg(order).status();
         // SIGINT ends every process. The server would then linger for two seconds, but for SIGTERM.
         _ = server("--kill=2");
         _ = self.keeper.wait();

@@ -4,8 +4,9 @@ mod common;
 
 use std::process::Stdio;
 
-use common::{Machine, lid, port, text, wait_until};
+use common::{Machine, lid, port, text};
 use serde_json::Value;
+use winmad_sim_harness::wait_until;
 
 fn report(machine: &Machine, options: &str) -> Value {
     let output = machine
@@ -94,7 +95,7 @@ fn losing_the_adapter_ends_every_mode_with_an_error() {
         let watcher = machine.open();
         let mut bench = machine.winmadctl(&format!("bench --time 10m --mode {mode}"));
         let bench = bench.stdout(Stdio::piped()).spawn().unwrap();
-        wait_until(|| {
+        wait_until("it is under way", || {
             watcher
                 .agents()
                 .unwrap()

@@ -2,15 +2,16 @@
 
 mod common;
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{process, thread};
 
-use common::{CLASS, Machine, PATIENCE, lid, message, port, wait_until};
+use common::{CLASS, Machine, lid, message, port};
 use winmad_client::transport::Request;
 use winmad_client::{
     Address, AgentId, CaptureFilter, Direction, Error, EventKind, Grh, NtStatus, Options, PortId,
     PortState, Record, Refusal, Registration, RmppMessage, SendBuffer, Status, mad,
 };
+use winmad_sim_harness::{PATIENCE, wait_until};
 
 #[test]
 fn adapters_are_listed_with_their_ports_and_tables() {
@@ -234,14 +235,16 @@ fn a_receive_that_expires_or_is_cancelled_loses_nothing() {
     let (caller, server) = machine.pair();
     thread::scope(|scope| {
         let waiting = scope.spawn(|| server.device.receive(None).unwrap());
-        wait_until(|| server.device.cancel_receives().is_ok() && waiting.is_finished());
+        wait_until("the receive is cancelled", || {
+            server.device.cancel_receives().is_ok() && waiting.is_finished()
+        });
         assert_eq!(waiting.join().unwrap(), None);
 
         scope.spawn(|| {
             (1..=300).for_each(|number| caller.device.send(&caller.request(number)).unwrap())
         });
-        let mut tids = Vec::new();
-        while tids.len() < 300 {
+        let (mut tids, start) = (Vec::new(), Instant::now());
+        while tids.len() < 300 && start.elapsed() < PATIENCE {
             if let Some(record) = server
                 .device
                 .receive(Some(Duration::from_micros(20)))

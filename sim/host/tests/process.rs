@@ -8,15 +8,13 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Output, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
-use common::{
-    CLASS, Machine, PATIENCE, bare_winmad_sim, first_line, message, port, text, wait_until,
-    winmad_sim,
-};
+use common::{CLASS, Machine, bare_winmad_sim, first_line, message, port, text, winmad_sim};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use winmad_client::{AdapterState, Error, PortState, Record, Registration, mad};
+use winmad_sim_harness::{PATIENCE, wait_until, with_default_signals};
 
 fn shell(script: &str) -> Output {
     winmad_sim()
@@ -145,7 +143,7 @@ fn no_signal_leaves_a_process_or_a_file_behind() {
         (Signal::INT, true),
     ] {
         let folder = tempfile::tempdir().unwrap();
-        let mut command = winmad_sim();
+        let mut command = with_default_signals(&winmad_sim());
         command
             .env("TMPDIR", folder.path())
             .args(["--", "sh", "-c", script])
@@ -174,6 +172,32 @@ fn no_signal_leaves_a_process_or_a_file_behind() {
 }
 
 #[test]
+fn ctrl_c_on_a_terminal_ends_the_command_and_what_it_started() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut terminal = with_default_signals(&Command::new("script"));
+    let line = r#"exec "$SIM" --driver "$IMAGE" -- sh -c 'sleep 600 & echo $!; exec sleep 600'"#;
+    terminal.args(["--quiet", "--return", "--command", line, "/dev/null"]);
+    terminal
+        .env("SIM", bare_winmad_sim().get_program())
+        .env("IMAGE", winmad_cross::image().unwrap());
+    terminal
+        .env("SHELL", "/bin/sh")
+        .env("TMPDIR", folder.path());
+    let mut terminal = terminal
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let job = first_line(&mut terminal);
+    assert!(is_running(&job));
+    let mut keyboard = terminal.stdin.take().unwrap();
+    keyboard.write_all(b"\x03").unwrap();
+    assert_eq!(terminal.wait().unwrap().code(), Some(130));
+    assert!(!is_running(&job));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}
+
+#[test]
 fn a_background_job_that_ignores_sigterm_still_ends() {
     let output = shell("trap '' TERM; sleep 600 >/dev/null 2>&1 & echo $!");
     assert!(output.status.success());
@@ -193,17 +217,17 @@ fn killing_the_simulator_ends_the_command_and_tells_its_clients() {
     process.wait().unwrap();
     assert!(matches!(device.receive(None), Err(Error::Disconnected)));
     assert!(matches!(connect(), Err(Error::Disconnected)));
-    wait_until(|| !is_running(command));
+    wait_until("the command ends", || !is_running(command));
 }
 
 #[test]
 fn the_socket_is_for_its_owner_alone() {
     let machine = Machine::boot(&[]);
-    let socket = fs::metadata(&machine.socket).unwrap();
+    let socket = fs::metadata(machine.socket()).unwrap();
     assert!(socket.file_type().is_socket());
     assert_eq!(socket.permissions().mode() & 0o777, 0o600);
     assert_eq!(
-        fs::metadata(machine.socket.parent().unwrap())
+        fs::metadata(machine.socket().parent().unwrap())
             .unwrap()
             .permissions()
             .mode()
@@ -216,7 +240,7 @@ fn the_socket_is_for_its_owner_alone() {
 fn noise_on_one_connection_leaves_the_others_working() {
     let machine = Machine::boot(&[]);
     let (caller, server) = machine.pair();
-    let mut noisy = UnixStream::connect(&machine.socket).unwrap();
+    let mut noisy = UnixStream::connect(machine.socket()).unwrap();
     noisy.write_all(&[0xFF; 36]).unwrap();
     assert_eq!(noisy.read(&mut [0]).unwrap(), 0);
     caller.device.send(&caller.request(1)).unwrap();
@@ -236,14 +260,16 @@ fn a_killed_client_gives_up_its_class_and_its_pages_at_once() {
             .winmadctl(&format!("register --class 0x32 --methods get{options}"))
             .spawn()
             .unwrap();
-        wait_until(|| {
+        wait_until("it has registered", || {
             watcher
                 .agents()
                 .unwrap()
                 .iter()
                 .any(|agent| agent.process == client.id())
         });
-        wait_until(|| options.is_empty() || machine.counter("locked_pages") == 256);
+        wait_until("its buffer is pinned", || {
+            options.is_empty() || machine.counter("locked_pages") == 256
+        });
         client.kill().unwrap();
         client.wait().unwrap();
 
@@ -322,11 +348,8 @@ fn an_impossible_event_is_refused_and_the_log_tells_of_an_inactive_adapter() {
         ("faults --loss 101", "0 to 100"),
         ("fabric Unlink", "no console"),
     ] {
-        let output = machine.try_event(event);
-        assert!(
-            !output.status.success() && text(&output.stderr).contains(advice),
-            "{event}: {output:?}"
-        );
+        let refusal = machine.refusal_of(event);
+        assert!(refusal.contains(advice), "{refusal}");
     }
     assert_eq!(
         machine.event("log"),
@@ -337,7 +360,7 @@ fn an_impossible_event_is_refused_and_the_log_tells_of_an_inactive_adapter() {
 #[test]
 fn under_nohup_a_hangup_changes_nothing() {
     let machine = Machine::boot_after("trap '' HUP");
-    kill_process(Pid::from_child(&machine.process), Signal::HUP).unwrap();
+    kill_process(Pid::from_raw(machine.id() as i32).unwrap(), Signal::HUP).unwrap();
     assert_eq!(machine.open().adapters().unwrap().len(), 2);
 }
 
@@ -348,5 +371,5 @@ fn out_of_descriptors_it_refuses_new_handles_and_serves_the_old() {
     assert!((1..64).contains(&devices.len()));
     assert_eq!(devices[0].adapters().unwrap().len(), 2);
     drop(devices);
-    wait_until(|| machine.open_as(true).is_ok());
+    wait_until("a handle opens", || machine.open_as(true).is_ok());
 }

@@ -5,13 +5,14 @@ mod common;
 
 use std::collections::BTreeSet;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use common::{CLASS, Machine, PATIENCE, lid, message};
+use common::{CLASS, Machine, lid, message};
 use winmad_client::{
     Address, AgentId, Batch, Error, Record, Ring, RmppMessage, SendBuffer, Status, mad,
 };
 use winmad_cross::process::Run;
+use winmad_sim_harness::{PATIENCE, wait_until};
 
 const WITH_AND_WITHOUT_RINGS: [&[&str]; 2] = [&[], &["--original-protocol"]];
 
@@ -195,13 +196,32 @@ fn a_thread_that_sleeps_outside_is_woken_even_when_another_reads_its_reply() {
                     server.device.deregister(AgentId(30)).unwrap_err();
                 });
             });
-            // With no timeout, a lost wake-up hangs here.
-            wakeup.inspect(|wakeup| wakeup.sleep(None));
+            let start = Instant::now();
+            wakeup.inspect(|wakeup| wakeup.sleep(Some(PATIENCE)));
+            assert!(start.elapsed() < PATIENCE, "the wake-up was lost");
             assert_eq!(
                 message(ring.receive(Some(PATIENCE))).header().tid.get() as u32,
                 number
             );
         }
+    }
+}
+
+#[test]
+fn stopping_ends_every_wait_and_leaves_the_records() {
+    for options in WITH_AND_WITHOUT_RINGS {
+        let machine = Machine::boot(options);
+        let (caller, server) = machine.pair();
+        let ring = Ring::new(&server.device).unwrap();
+        thread::scope(|scope| {
+            let waiters = [(); 3].map(|()| scope.spawn(|| ring.wait(1, None).unwrap()));
+            ring.stop_waiting().unwrap();
+            assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), [false; 3]);
+        });
+        caller.device.send(&caller.request(1)).unwrap();
+        wait_until("the request can be taken", || {
+            ring.receive(None).unwrap().is_some()
+        });
     }
 }
 

@@ -13,8 +13,7 @@ pub enum Verifier {
     /// It is recorded, for the owner of the machine to fail with.
     #[default]
     On,
-    /// It is recorded, and printed at once.
-    Warn,
+
     /// It is ignored, and memory is neither poisoned nor guarded. For benchmarks.
     Off,
 }

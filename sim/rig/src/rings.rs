@@ -53,6 +53,18 @@ pub fn doorbell(wait_for: u32) -> Doorbell {
     }
 }
 
+/// A send ring at `start`, and a receive ring right after it.
+pub fn layout(buffer: u64, start: u32, send_size: u32, receive_size: u32) -> AttachRings {
+    AttachRings {
+        query: Query::of::<AttachRings>(0),
+        buffer,
+        send_offset: start,
+        send_size,
+        receive_offset: start + send_size,
+        receive_size,
+    }
+}
+
 /// One ring, in a process's memory. The cursors are kept nowhere else.
 #[derive(Clone, Copy)]
 pub struct Ring<'a> {
@@ -126,12 +138,7 @@ impl<'a> Ring<'a> {
             &message.mad,
         ]
         .concat();
-        let (before_end, wrapped) = entry.split_at(self.before_end(producer.offset, entry.len()));
-        self.memory.write(
-            self.start + CONTROL_SIZE + producer.offset as usize,
-            before_end,
-        );
-        self.memory.write(self.start + CONTROL_SIZE, wrapped);
+        self.write(producer.offset, &entry);
         self.set_producer(self.geometry.step(producer, size));
     }
 
@@ -165,7 +172,15 @@ impl<'a> Ring<'a> {
         Some((prefix, Message { header, mad }))
     }
 
-    fn read(self, offset: u32, length: usize) -> Vec<u8> {
+    /// Writes among the entries, wrapping at the end.
+    pub fn write(self, offset: u32, bytes: &[u8]) {
+        let data = self.start + CONTROL_SIZE;
+        let (before_end, wrapped) = bytes.split_at(self.before_end(offset, bytes.len()));
+        self.memory.write(data + offset as usize, before_end);
+        self.memory.write(data, wrapped);
+    }
+
+    pub fn read(self, offset: u32, length: usize) -> Vec<u8> {
         let (data, before_end) = (self.start + CONTROL_SIZE, self.before_end(offset, length));
         [
             self.memory.read(data + offset as usize, before_end),

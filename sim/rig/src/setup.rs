@@ -94,12 +94,12 @@ impl Setup {
             .ok()
             .map(|seed| seed.parse().expect("WINMAD_SEED is a number"));
         for seed in chosen.map_or(0..self.seeds, |seed| seed..seed + 1) {
-            sched::seeded(seed, || self.run_on_threads(&test));
+            sched::seeded(seed, || self.run_once(&test));
         }
     }
 
     /// Runs the test once. Outside a seeded run, that is on real threads and the real clock.
-    pub fn run_on_threads(&self, test: impl Fn(&Rig)) {
+    pub fn run_once(&self, test: impl Fn(&Rig)) {
         let rig = self.boot().expect("the driver should load");
         test(&rig);
         assert_eq!(rig.shutdown().len(), 0, "the verifier has findings");

@@ -8,13 +8,17 @@ use std::{
     fs,
     io::{BufRead, BufReader},
     process::Stdio,
-    thread,
-    time::{Duration, Instant},
 };
 
 use common::Bench;
 use serde_json::Value;
-use winmad_cross::{host::Profile, process::Run, windows};
+use winmad_cross::{
+    host::{self, Profile},
+    process::Run,
+    setup, windows,
+};
+use winmad_sim_fabric::Topology;
+use winmad_sim_harness::wait_until;
 
 const TOUR: &str = "\
 round trip with an event, after a short read
@@ -56,6 +60,9 @@ fn winmadctl_says_the_same_as_on_linux() {
     let commands = [
         "list --verbose",
         "list --json",
+        "doctor",
+        "agents",
+        "completions powershell",
         "query nodeinfo --lid 1",
         "query nodedesc --path 0,1,2",
         "query portinfo --lid 3 --json",
@@ -107,6 +114,60 @@ fn winmadctl_registers_and_answers_as_on_linux() {
 }
 
 #[test]
+fn winmadctl_watches_captures_measures_and_names_its_process() {
+    let bench = Bench::new();
+    bench.run(
+        r#"start() {
+            wine winmadctl.exe "$@" >"$1" 2>"$1.log" &
+            until grep -q Ctrl-C "$1.log"; do sleep 0.05; done
+        }
+        start watch --count 1
+        winmad-sim event rebalance 1
+        wait $!
+        start capture --count 2
+        winmadctl query nodeinfo --lid 1
+        wait $!
+        wine winmadctl.exe bench --mode overlapped --time 100ms --json >bench
+        start register --class 0x31
+        wine winmadctl.exe agents >agents"#,
+    );
+    assert!(
+        bench.read("watch").contains("stopped"),
+        "{}",
+        bench.read("watch")
+    );
+    assert!(bench.read("capture").contains("GetResp(NodeInfo)"));
+    assert!(bench.read("bench").parse::<Value>().unwrap()["mads"].as_u64() > Some(0));
+    assert!(
+        bench.read("agents").contains("(winmadctl"),
+        "{}",
+        bench.read("agents")
+    );
+}
+
+#[test]
+fn winmadctl_reads_the_administrators_table_as_on_linux() {
+    let bench = Bench::new();
+    setup::require(&[setup::FABRIC]).unwrap();
+    host::artifact("winmad-umad", "libibumad.so").unwrap();
+    fs::write(bench.path().join("fabric"), Topology::small().to_string()).unwrap();
+    let script = "winmadctl sa paths >linux && wine winmadctl.exe sa paths >windows";
+    let options = [
+        "--wine",
+        "--topology",
+        "fabric",
+        "--sm",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ];
+    bench.simulator().args(options).read().unwrap();
+    assert_eq!(bench.read("linux").lines().count(), 1 + 6 * 6);
+    assert_eq!(bench.read("windows"), bench.read("linux"));
+}
+
+#[test]
 fn the_c_example_needs_only_win32() {
     let bench = Bench::new();
     bench.compile("examples/ioctl.c", &[]);
@@ -142,6 +203,13 @@ fn the_umad_example_works_through_libibumad_dll() {
     bench.compile("examples/umad.c", &["libibumad.lib"]);
     let expected = "round trip\ntimeouts\nRMPP message of 1048576 bytes, after a short read\n";
     assert_eq!(kill_then_run(&bench, "umad.exe"), expected);
+}
+
+#[test]
+fn libibumad_dll_keeps_what_opensm_needs_and_reports_failures() {
+    let bench = Bench::new();
+    bench.compile("sim/wine/tests/umad_contract.c", &["libibumad.lib"]);
+    assert_eq!(bench.run("wine umad_contract.exe"), "done\n");
 }
 
 #[test]
@@ -217,9 +285,10 @@ fn the_programs_status_is_the_simulators_and_wine_leaves_nothing_behind() {
         let environment = fs::read(process.path().join("environ")).unwrap_or_default();
         String::from_utf8_lossy(&environment).contains(&prefix)
     };
-    let deadline = Instant::now() + Duration::from_secs(30);
-    while let Some(process) = fs::read_dir("/proc").unwrap().flatten().find(uses_prefix) {
-        assert!(Instant::now() < deadline, "{process:?} is still running");
-        thread::sleep(Duration::from_millis(50));
-    }
+    wait_until("no process uses the prefix", || {
+        !fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .any(|process| uses_prefix(&process))
+    });
 }

@@ -1,9 +1,7 @@
 //! OpenSM and discovery through the driver, against the stock stack on the same fabric.
 
-use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -12,6 +10,7 @@ use winmad_cross::process::{Run, find};
 use winmad_cross::setup;
 use winmad_sim_fabric::topology::Kind;
 use winmad_sim_fabric::{Ibsim, Topology};
+use winmad_sim_harness::Simulator;
 
 use super::{Target, median};
 
@@ -102,59 +101,43 @@ pub fn run(sim: impl Fn() -> Command, programs: &Path) -> Result<Vec<Target>> {
 
 fn round(mut sim: Command, programs: &Path, topology: &Topology) -> Result<Round> {
     let ibsim = Ibsim::unattached(topology.clone())?;
-    let stock = Stack::new(
-        topology,
-        &[
-            "env",
-            &format!("IBSIM_SOCKNAME={}", ibsim.socket_name()),
-            "ibsim-run",
-        ],
-    )?
-    .measure()?;
+    let with_stock_library = |program| {
+        let mut command = Command::new("ibsim-run");
+        command
+            .arg(program)
+            .env("IBSIM_SOCKNAME", ibsim.socket_name());
+        // Cargo's own path has the drop-in on it.
+        command.env_remove("LD_LIBRARY_PATH");
+        command
+    };
+    let stock = Stack::new(topology, &with_stock_library)?.measure()?;
     drop(ibsim);
 
-    let file = tempfile::NamedTempFile::new()?;
-    fs::write(&file, topology.to_string())?;
-    sim.args(["--verifier", "off", "--topology"])
-        .arg(file.path());
-    sim.args([
-        "--",
-        "sh",
-        "-c",
-        "env | grep -E '^(WINMAD_SIM|LD_LIBRARY_PATH)='; exec cat",
-    ]);
-    let mut sim = sim.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let mut settings = BufReader::new(sim.stdout.take().context("it has no output")?).lines();
-    let mut setting = || {
-        settings
-            .next()
-            .context("winmad-sim did not start")?
-            .context("cannot read from winmad-sim")
-    };
-    let stack = Stack::new(topology, &["env", &setting()?, &setting()?])?;
+    let mut simulator = Simulator::on_subnet(sim.args(["--verifier", "off"]), topology)?;
+    let through_the_driver = |program| simulator.command(program);
+    let stack = Stack::new(topology, &through_the_driver)?;
     let round = Round {
         stock,
         driver: stack.measure()?,
         winmadctl: stack.discover(programs.join("winmadctl"), &["discover", "--quiet"])?,
-        peak_mb: peak_mb(sim.id())?,
+        peak_mb: simulator.memory("VmHWM")? as f64 / 1e6,
     };
-    ensure!(sim.wait()?.success(), "winmad-sim failed");
+    simulator.shut_down()?;
     Ok(round)
 }
 
 /// A way to run programs against one fabric.
 struct Stack<'a> {
     topology: &'a Topology,
-    /// The words that go before a program's own.
-    launcher: Vec<String>,
+    command: &'a dyn Fn(PathBuf) -> Command,
     folder: TempDir,
 }
 
 impl<'a> Stack<'a> {
-    fn new(topology: &'a Topology, launcher: &[&str]) -> Result<Self> {
+    fn new(topology: &'a Topology, command: &'a dyn Fn(PathBuf) -> Command) -> Result<Self> {
         Ok(Self {
             topology,
-            launcher: launcher.iter().map(|&word| word.into()).collect(),
+            command,
             folder: TempDir::new()?,
         })
     }
@@ -199,17 +182,11 @@ impl<'a> Stack<'a> {
     }
 
     fn time(&self, program: PathBuf, arguments: &[&str]) -> Result<(f64, String)> {
-        let mut command = Command::new(&self.launcher[0]);
-        command
-            .args(&self.launcher[1..])
-            .arg(program)
-            .args(arguments)
-            .current_dir(&self.folder);
+        let mut command = (self.command)(program);
+        command.args(arguments).current_dir(&self.folder);
         command
             .env("OSM_CACHE_DIR", self.folder.path())
             .env("OSM_TMP_DIR", self.folder.path());
-        // Cargo's own path has the drop-in on it.
-        command.env_remove("LD_LIBRARY_PATH");
         let start = Instant::now();
         let output = command.read()?;
         Ok((start.elapsed().as_secs_f64(), output))
@@ -218,16 +195,4 @@ impl<'a> Stack<'a> {
 
 fn ports(topology: &Topology) -> usize {
     topology.nodes.iter().map(|node| node.links.len()).sum()
-}
-
-fn peak_mb(process: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let kib = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-    Ok(kib
-        .context("the kernel does not report peak memory")?
-        .parse::<f64>()?
-        * 1024.0
-        / 1e6)
 }

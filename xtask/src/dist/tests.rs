@@ -60,6 +60,18 @@ fn the_windows_archive_is_signed_and_holds_no_key() {
         assert!(parse.current_dir(&package).read().unwrap().contains(&hash));
     }
 
+    let page = fs::read_to_string(package.join("README.md")).unwrap();
+    for (link, _) in page
+        .split("](")
+        .skip(1)
+        .filter_map(|rest| rest.split_once(')'))
+    {
+        assert!(
+            link.starts_with('#') || package.join(link).exists(),
+            "{link}"
+        );
+    }
+
     for file in files::walk(&package).unwrap() {
         let text = String::from_utf8_lossy(&fs::read(&file).unwrap()).into_owned();
         assert!(!text.contains("PRIVATE KEY"), "{}", file.display());

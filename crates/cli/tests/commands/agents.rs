@@ -46,7 +46,7 @@ fn a_program_that_stops_reading_shows_in_the_metrics() {
     let server = machine.start("register -a 1 --class 0x32");
     let _other = machine.start("register -a 1 --class 0x33");
     server.signal(Signal::STOP);
-    let metrics = eventually("a drop", || {
+    let metrics = eventually("a MAD is dropped", || {
         machine.run("send --class 0x32 --lid 3 -t 0").success();
         let metrics = machine.run("agents -a 1 --prometheus").success();
         metrics
@@ -76,7 +76,7 @@ fn watching_shows_a_registration_arrive() {
     let watch = Program::start(&mut command);
     assert_eq!(watch.json_line(), json!([]));
     let server = machine.start("register --class 0x32");
-    eventually("the agent", || {
+    eventually("the agent is shown", || {
         (watch.json_line()[0]["pid"] == server.id()).then_some(())
     });
     watch.ctrl_c().success();

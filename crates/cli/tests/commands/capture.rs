@@ -64,6 +64,9 @@ fn wireshark_dissects_the_file() {
     let gid = machine.json("list")[1]["ports"][0]["gids"][0].clone();
     let gid = gid.as_str().unwrap();
     let _server = machine.start("register -a 1 --class sa --methods getmulti --reply");
+    // A file that others could read must not stay so.
+    fs::write(machine.file("file.pcap"), []).unwrap();
+    fs::set_permissions(machine.file("file.pcap"), PermissionsExt::from_mode(0o644)).unwrap();
     let capture = machine.start("capture -a 0 -w file.pcap");
     machine.run("query nodeinfo --path 0,1").success();
     machine

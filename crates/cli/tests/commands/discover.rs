@@ -124,9 +124,10 @@ fn a_description_stays_text_in_every_format() {
     let label = format!("description={}}} ", Value::from(shown));
     let metrics = machine.run("query counters --lid 3 --prometheus").success();
     assert!(
-        metrics
-            .lines()
-            .all(|line| line.starts_with("# ") || line.contains(&label))
+        metrics.contains(&label)
+            && metrics
+                .lines()
+                .all(|line| line.starts_with("# ") || line.contains(&label))
     );
 
     let topology = Topology::parse(machine.run("discover").success().as_bytes()).unwrap();

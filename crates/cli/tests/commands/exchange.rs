@@ -123,7 +123,7 @@ fn claiming_directed_smps_makes_the_port_an_sm_until_ctrl_c() {
     let holder = machine.start("register --class smp-dr");
     assert!(is_sm());
     holder.ctrl_c().success();
-    eventually("IsSM to clear", || (!is_sm()).then_some(()));
+    eventually("IsSM is clear", || (!is_sm()).then_some(()));
     assert!(
         items(&machine.json("agents"))
             .iter()

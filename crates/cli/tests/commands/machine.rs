@@ -1,84 +1,53 @@
 //! A simulated machine, and the programs that run on it.
 
 use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use tempfile::TempDir;
-use winmad_cross::host::artifact;
+
+use winmad_cross::{host::artifact, setup};
 use winmad_sim_fabric::Topology;
+use winmad_sim_harness::{PATIENCE, Simulator, Verified, wait_until};
 
 pub const WINMADCTL: &str = env!("CARGO_BIN_EXE_winmadctl");
-/// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(60);
 
-static SIMULATOR: LazyLock<PathBuf> =
-    LazyLock::new(|| artifact("winmad-sim", "winmad-sim").unwrap());
-static IMAGE: LazyLock<PathBuf> = LazyLock::new(|| winmad_cross::image().unwrap());
+pub struct Machine(Verified);
 
-/// Dropping it unloads the driver, and fails the test if the verifier has a finding.
-pub struct Machine {
-    simulator: Option<Program>,
-    /// What the simulator gives its command, by which a program is on the machine.
-    environment: Vec<(String, String)>,
-    folder: TempDir,
+fn winmad_sim(options: &str) -> Command {
+    let mut command = Command::new(artifact("winmad-sim", "winmad-sim").unwrap());
+    command.arg("--driver").arg(winmad_cross::image().unwrap());
+    command.args(options.split_whitespace());
+    command
 }
 
 impl Machine {
     /// Two adapters, with LIDs 2 and 3, on a switch with LID 1, unless `options` say otherwise.
     pub fn boot(options: &str) -> Self {
-        Self::boot_in(TempDir::new().unwrap(), options)
+        Self(Verified(Simulator::boot(&mut winmad_sim(options)).unwrap()))
     }
 
     /// A subnet in ibsim. `opensm` and the diagnostics run on it through the driver too.
     pub fn on_subnet(topology: &Topology, options: &str) -> Self {
+        setup::require(&[setup::FABRIC]).unwrap();
         artifact("winmad-umad", "libibumad.so").unwrap();
-        let folder = TempDir::new().unwrap();
-        std::fs::write(folder.path().join("subnet"), topology.to_string()).unwrap();
-        Self::boot_in(folder, &format!("--topology subnet {options}"))
-    }
-
-    fn boot_in(folder: TempDir, options: &str) -> Self {
-        let mut command = Command::new(&*SIMULATOR);
-        command.current_dir(&folder).arg("--driver").arg(&*IMAGE);
-        command.args(options.split_whitespace());
-        let script = "env | grep -e ^WINMAD_ -e ^LD_LIBRARY_PATH=; echo; cat";
-        command.args(["--", "sh", "-c", script]);
-        let simulator = Program::start(command.stdin(Stdio::piped()));
-        let variable = || {
-            simulator
-                .line()
-                .split_once('=')
-                .map(|(name, value)| (name.into(), value.into()))
-        };
-        let environment = std::iter::from_fn(variable).collect();
-        Self {
-            simulator: Some(simulator),
-            environment,
-            folder,
-        }
+        Self(Verified(
+            Simulator::on_subnet(&mut winmad_sim(options), topology).unwrap(),
+        ))
     }
 
     /// A file in the folder where the programs run.
     pub fn file(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.0.folder().join(name)
     }
 
-    pub fn command(&self, program: impl AsRef<Path>, arguments: &str) -> Command {
-        let program = program.as_ref();
-        let found = program.to_str().and_then(winmad_cross::process::find);
-        let mut command = Command::new(found.as_deref().unwrap_or(program));
-        command
-            .args(arguments.split_whitespace())
-            .current_dir(&self.folder);
-        command.envs(self.environment.iter().cloned());
-        command.stdin(Stdio::null());
+    pub fn command(&self, program: &str, arguments: &str) -> Command {
+        let mut command = self.0.command(program);
+        command.args(arguments.split_whitespace());
         command
     }
 
@@ -90,9 +59,7 @@ impl Machine {
     }
 
     pub fn event(&self, event: &str) {
-        Program::start(self.command(&*SIMULATOR, "event").args(event.split(' ')))
-            .finish()
-            .success();
+        self.0.event(event).unwrap();
     }
 
     pub fn run(&self, arguments: &str) -> Outcome {
@@ -124,19 +91,6 @@ impl Machine {
             .as_str()
             .unwrap()
             .into()
-    }
-}
-
-impl Drop for Machine {
-    fn drop(&mut self) {
-        let mut simulator = self.simulator.take().unwrap();
-        drop(simulator.child.stdin.take());
-        let outcome = simulator.finish();
-        if thread::panicking() {
-            eprint!("{}", outcome.stderr);
-        } else {
-            outcome.success();
-        }
     }
 }
 
@@ -214,7 +168,7 @@ impl Program {
 
     /// Waits for the end, and gives the output that has not been taken.
     pub fn finish(mut self) -> Outcome {
-        let status = eventually("the end of a program", || self.child.try_wait().unwrap());
+        let status = eventually("the program ends", || self.child.try_wait().unwrap());
         let rest = |lines: &Receiver<String>| lines.iter().map(|line| line + "\n").collect();
         Outcome {
             status: status.code(),
@@ -271,17 +225,15 @@ pub fn assert_says(text: &str, phrases: &[&str]) {
     }
 }
 
-/// Waits for something that no message announces.
+/// Waits until `look` finds something.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(found) = look() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(2));
-    }
+    let mut found = None;
+    wait_until(what, || {
+        found = look();
+        found.is_some()
+    });
+    found.unwrap()
 }
 
 /// The items of a JSON array.

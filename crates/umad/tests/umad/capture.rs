@@ -4,8 +4,9 @@ use std::fs;
 
 use serde_json::Value;
 use winmad_sim_fabric::Topology;
+use winmad_sim_harness::wait_until;
 
-use crate::machine::{Machine, wait_until};
+use crate::machine::Machine;
 
 #[test]
 fn tshark_dissects_a_sweep_and_a_table_and_counts_what_the_driver_did() {
@@ -14,7 +15,7 @@ fn tshark_dissects_a_sweep_and_a_table_and_counts_what_the_driver_did() {
     let mut capture = machine.start(&format!(
         "winmadctl capture --adapter {adapter:#x} -w sweep.pcap 2> capture.log"
     ));
-    let log = || fs::read_to_string(machine.folder.path().join("capture.log")).unwrap_or_default();
+    let log = || fs::read_to_string(machine.file("capture.log")).unwrap_or_default();
     wait_until("the capture has begun", || log().contains("Capturing"));
 
     // The queries come from the other adapter, so that all that is captured is OpenSM's.

@@ -10,6 +10,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define CHECK(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
@@ -135,7 +137,7 @@ static void both_smp_classes(void)
 static void round_trip_with_a_grh(void)
 {
     struct port_info peer;
-    struct packet out = request(PING, FAR_LID, 7), route = {.hop_limit = 9};
+    struct packet out = request(PING, FAR_LID, 7), route = {.hop_limit = 9, .gid_index = 0xAA};
     CHECK(umad_get_port("ibv_device1", 1, &peer) == 0);
     memcpy(route.gid, &peer.prefix, 8);
     memcpy(route.gid + 8, &peer.guid, 8);
@@ -189,7 +191,20 @@ static void descriptor(void)
         for (int left = 2; left > 0; left--)
             CHECK(poll(&watched, 1, -1) == 1 && receive(far, 256, 0) == 0);
     }
+    /* These put records in the ring that are not for the caller. */
+    CHECK(system("winmad-sim event sleep && winmad-sim event wake") == 0 && poll(&watched, 1, 50) == 0);
     CHECK(umad_close_port(far) == 0);
+}
+
+static void forked_child(void)
+{
+    struct packet out = request(PING, FAR_LID, 1);
+    int status;
+    CHECK(umad_register(far, PING, 1, 0, SERVE_GET) == 0 && umad_register(near, PING, 1, 0, NULL) == 0);
+    if (fork() == 0)
+        exit(umad_close_port(near) || umad_close_port(far));
+    CHECK(wait(&status) > 0 && status == 0);
+    CHECK(umad_send(near, 0, &out, 256, 0, 0) == 0 && receive(far, 256, -1) == 0);
 }
 
 static void *receive_for_ever(void *unused)
@@ -247,6 +262,7 @@ int main(int count, char **arguments)
     CASE(timeouts);
     CASE(short_buffer);
     CASE(descriptor);
+    CASE(forked_child);
     CASE(cancellation);
     CASE(removal);
     return 2;

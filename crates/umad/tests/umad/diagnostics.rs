@@ -5,8 +5,9 @@ use std::thread;
 
 use winmad_sim_fabric::Topology;
 use winmad_sim_fabric::topology::Kind;
+use winmad_sim_harness::wait_until;
 
-use crate::machine::{Machine, field, lid, wait_until};
+use crate::machine::{Machine, field, lid};
 
 /// Every node and every end of a cable, in no particular order, with or without LIDs.
 fn facts(fabric: &Topology, with_lids: bool) -> BTreeSet<String> {

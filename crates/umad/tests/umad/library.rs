@@ -137,6 +137,11 @@ fn the_descriptor_is_readable_while_there_is_something_to_receive() {
 }
 
 #[test]
+fn a_forked_child_closes_its_ports_and_not_its_parents() {
+    run("forked_child");
+}
+
+#[test]
 fn a_receiving_thread_can_be_cancelled_at_any_moment() {
     run("cancellation");
 }

@@ -1,24 +1,17 @@
 //! A `winmad-sim` that stays up while a test runs programs against it.
 
-use std::ffi::OsString;
-use std::io::{BufRead, BufReader};
-use std::os::unix::ffi::OsStringExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use tempfile::TempDir;
 use winmad_cross::host::{self, Profile};
 use winmad_cross::process::Run;
 use winmad_cross::setup;
 use winmad_sim_fabric::Topology;
-
-/// How long a test waits for what must happen.
-const PATIENCE: Duration = Duration::from_secs(180);
+use winmad_sim_harness::{PATIENCE, Simulator, Verified, wait_until};
 
 /// The folder of `winmad-sim`, `winmadctl` and the library.
 pub fn programs() -> &'static Path {
@@ -37,75 +30,31 @@ pub fn winmad_sim() -> Command {
     command
 }
 
-#[track_caller]
-pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
-        thread::sleep(Duration::from_millis(50));
-    }
-}
-
-/// Dropping it unloads the driver, and fails the test after a finding.
 pub struct Machine {
-    process: Child,
-    environment: Vec<(OsString, OsString)>,
+    simulator: Verified,
     pub topology: Topology,
-    pub folder: TempDir,
 }
 
 impl Machine {
     pub fn boot(topology: Topology, options: &str) -> Self {
-        let folder = TempDir::new().unwrap();
-        let file = folder.path().join("fabric.topo");
-        fs::write(&file, topology.to_string()).unwrap();
-        let mut command = winmad_sim();
-        command
-            .arg("--topology")
-            .arg(file)
-            .args(options.split_whitespace());
-        command.args(["--", "sh", "-c", r"env -0; printf '\0'; exec cat"]);
-        let mut process = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-
-        let entries = BufReader::new(process.stdout.as_mut().unwrap())
-            .split(0)
-            .map(Result::unwrap);
-        let environment: Vec<_> = entries
-            .map_while(|mut name| {
-                let value = name.split_off(name.iter().position(|&byte| byte == b'=')?);
-                Some((
-                    OsString::from_vec(name),
-                    OsString::from_vec(value[1..].into()),
-                ))
-            })
-            .collect();
-        assert!(!environment.is_empty(), "the machine did not boot");
+        let simulator =
+            Simulator::on_subnet(winmad_sim().args(options.split_whitespace()), &topology);
         Self {
-            process,
-            environment,
+            simulator: Verified(simulator.unwrap()),
             topology,
-            folder,
         }
     }
 
-    /// A line of shell that runs on the machine, in its folder, with a time limit.
+    /// A file in the folder where the programs run.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.simulator.folder().join(name)
+    }
+
+    /// A line of shell that runs on the machine, with a time limit.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new("timeout");
-        command.args([
-            "--kill-after=5",
-            &PATIENCE.as_secs().to_string(),
-            "sh",
-            "-c",
-            line,
-        ]);
-        command
-            .envs(self.environment.clone())
-            .current_dir(&self.folder)
-            .stdin(Stdio::null());
+        let mut command = self.simulator.command("timeout");
+        command.args(["--kill-after=5", &PATIENCE.as_secs().to_string()]);
+        command.args(["sh", "-c", line]);
         command
     }
 
@@ -139,7 +88,7 @@ impl Machine {
 
     /// Starts OpenSM on an adapter, polling its peers and its port more often than it would.
     pub fn start_opensm(&self, adapter: usize, priority: u8) -> Daemon {
-        let folder = self.folder.path().join(format!("opensm{adapter}"));
+        let folder = self.file(&format!("opensm{adapter}"));
         fs::create_dir(&folder).unwrap();
         let settings = format!(
             "sm_priority {priority}\nsweep_interval 1\nsminfo_polling_timeout 500\npolling_retry_number 2\n"
@@ -177,16 +126,6 @@ impl Machine {
     /// The fabric as `ibnetdiscover` finds it.
     pub fn discover(&self) -> Topology {
         Topology::parse(self.run("ibnetdiscover").as_bytes()).unwrap()
-    }
-}
-
-impl Drop for Machine {
-    fn drop(&mut self) {
-        let status = self.process.wait().unwrap();
-        assert!(
-            status.success() || thread::panicking(),
-            "winmad-sim ended with {status}"
-        );
     }
 }
 

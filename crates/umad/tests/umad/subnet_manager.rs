@@ -1,8 +1,9 @@
 //! OpenSM while the fabric and the machine change under it.
 
 use winmad_sim_fabric::Topology;
+use winmad_sim_harness::wait_until;
 
-use crate::machine::{Machine, field, lid, wait_until};
+use crate::machine::{Machine, field, lid};
 
 fn wait_for_nodes(machine: &Machine, count: usize) {
     wait_until(&format!("the administrator lists {count} nodes"), || {
@@ -63,19 +64,26 @@ fn a_higher_priority_takes_over_and_hands_back_when_it_stops() {
 
 #[test]
 fn the_subnet_is_managed_again_after_sleep() {
-    let machine = Machine::boot(Topology::small(), "");
-    let mut opensm = machine.start_opensm(0, 0);
-    machine.wait_until_all_active();
-    for event in ["sleep && winmad-sim event wake", "rebalance 0"] {
-        // The far link comes back in Init, and only a subnet manager can make it active.
-        machine.run(&format!(
-            r#"winmad-sim event fabric 'Unlink "host0003"' && winmad-sim event {event}"#
-        ));
-        machine.run(r#"winmad-sim event fabric 'ReLink "host0003"'"#);
+    // OpenSM can miss a link that comes up in the middle of a sweep, so this one does so during sleep.
+    let sleep = [
+        "sleep",
+        "fabric Unlink host0003",
+        "fabric ReLink host0003",
+        "wake",
+    ];
+    for events in [&sleep[..], &["rebalance 0"]] {
+        let machine = Machine::boot(Topology::small(), "");
+        let mut opensm = machine.start_opensm(0, 0);
         machine.wait_until_all_active();
         wait_for_nodes(&machine, 6);
+        // Links come back in Init, the adapter's too, and only a subnet manager can make them active.
+        for event in events {
+            machine.run(&format!("winmad-sim event {event}"));
+        }
+        machine.wait_until_all_active();
+        wait_for_nodes(&machine, 6);
+        assert!(opensm.stop(), "OpenSM ends cleanly");
     }
-    assert!(opensm.stop(), "OpenSM ends cleanly");
 }
 
 #[test]
@@ -88,8 +96,14 @@ fn the_adapter_can_be_taken_from_a_running_opensm() {
         assert_eq!(machine.run("ibstat -l").lines().count(), 1);
         assert!(first.is_running() && first.stop(), "OpenSM ends cleanly");
 
-        machine.run("winmad-sim event add 0 && rm -r opensm0");
-        let _second = machine.start_opensm(0, 0);
+        // It comes back as the last of the adapters.
+        machine.run("winmad-sim event add 0");
+        assert!(
+            machine
+                .run("smpquery -C ibv_device1 -D nodedesc 0")
+                .contains("host0000")
+        );
+        let _second = machine.start_opensm(1, 0);
         machine.wait_until_all_active();
     }
 }

@@ -8,8 +8,9 @@ use std::{fs, path::Path};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 use winmad_sim_fabric::Topology;
+use winmad_sim_harness::{wait_until, with_default_signals};
 
-use crate::machine::{wait_until, winmad_sim};
+use crate::machine::winmad_sim;
 
 /// Whether it succeeded, and all that it wrote.
 fn run(file: &[u8], options: &str) -> (bool, String) {
@@ -101,7 +102,7 @@ fn no_exit_leaves_a_process_or_a_file() {
         Some(Signal::KILL),
     ] {
         let folder = TempDir::new().unwrap();
-        let mut command = winmad_sim();
+        let mut command = with_default_signals(&winmad_sim());
         command.arg("--topology").arg(topology.path()).args([
             "--sm",
             "--",

@@ -12,12 +12,13 @@ use super::trial::{Stage, Trial};
 use crate::assert_clean;
 use crate::journal::{Call, Owed};
 use crate::peer::Fate;
-use crate::session::{LARGE, ROOMY_RING, SHORT, SMALL_RING, Session, WHOLE};
+use crate::session::{ROOMY_RING, SHORT, SMALL_RING, Session, WHOLE};
 
 pub type Scenario = (&'static str, fn(&Trial));
 
 pub const SCENARIOS: &[Scenario] = &[
     ("load", load),
+    ("second adapter", second_adapter),
     ("open", open),
     ("register", register),
     ("traffic", traffic),
@@ -44,6 +45,15 @@ fn load(trial: &Trial) {
     };
     replug_if_unusable(trial, &rig);
     trial.finish(&rig, |_| {});
+}
+
+/// Whatever becomes of it, the first adapter goes on working.
+fn second_adapter(trial: &Trial) {
+    let rig = &trial.boot_with_adapters(2);
+    rig.remove(1).expect("the adapter is plugged in");
+    trial.finish(rig, |stage| {
+        stage.failing(|| rig.add(1).expect("the adapter should start"));
+    });
 }
 
 fn open(trial: &Trial) {
@@ -124,7 +134,7 @@ fn rmpp(trial: &Trial) {
             session.read(WHOLE);
             for _ in 0..3 {
                 settle();
-                session.arrive_large(&sender, id, LARGE, Owed::Perhaps);
+                session.arrive_large(&sender, id, Owed::Perhaps);
             }
             settle();
             session.read(WHOLE);

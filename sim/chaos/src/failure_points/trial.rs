@@ -55,7 +55,12 @@ impl Trial {
     }
 
     pub fn boot(&self) -> Rig {
-        self.setup.boot().expect("the driver should load")
+        self.boot_with_adapters(1)
+    }
+
+    pub fn boot_with_adapters(&self, count: usize) -> Rig {
+        let setup = self.setup.clone().adapters(count);
+        setup.boot().expect("the driver should load")
     }
 
     /// `None` if the driver refused to load, which it must do cleanly.

@@ -7,6 +7,7 @@ mod list;
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::{self, File};
+use std::iter;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -27,6 +28,79 @@ fn has_fault(index: u64) -> bool {
 
 /// A driver that spins without a kernel call never returns to the scheduler.
 const PATIENCE: Duration = Duration::from_secs(600);
+
+/// The search that every fault must fall to. It stops at its first finding.
+const MAIN_SEARCH: &str = "failure-points schedules --seconds 0 --schedules 1000000";
+
+/// Faults on which the other parts show that they can find something, too.
+const OTHER_SEARCHES: [(&str, &[&str]); 3] = [
+    (
+        "fuzz --operations 1000000",
+        &[
+            "the backlog is served newest first",
+            "a ring index is not checked",
+            "CANCEL misses a read",
+            "a deregistered agent's records stay",
+        ],
+    ),
+    (
+        "storm --seconds 20",
+        &["a sent element is not put", "an allocation is not checked"],
+    ),
+    (
+        "seeded-storms --seconds 60",
+        &[
+            "a value is revoked under its users",
+            "queuing a record wakes no read",
+        ],
+    ),
+];
+
+/// Seeds each fault whose name has `text`, and has `searcher`, the `winmad-chaos` program, look
+/// for it. Prints how each was caught.
+pub fn prove(text: &str, searcher: &Path, seed: u64) -> Result<String> {
+    let chosen = FAULTS
+        .iter()
+        .enumerate()
+        .filter(|(_, fault)| fault.name.contains(text));
+    let chosen = Vec::from_iter(chosen);
+    ensure!(
+        !chosen.is_empty(),
+        "no fault's name has '{text}': see sim/chaos/src/faults/list.rs"
+    );
+    let faulty = Faulty::build()?;
+    let search = |fault, arguments: &str| {
+        faulty.search(fault, searcher, &format!("{arguments} --seed {seed}"))
+    };
+    if let Some(finding) = search(
+        None,
+        "failure-points schedules fuzz storm seeded-storms --seconds 5",
+    )? {
+        bail!("with no fault on, there is a finding by {finding}");
+    }
+    let mut misses = 0;
+    for &(index, Fault { name, .. }) in &chosen {
+        let others = OTHER_SEARCHES
+            .iter()
+            .filter(|(_, names)| names.contains(name));
+        for arguments in iter::once(MAIN_SEARCH).chain(others.map(|&(arguments, _)| arguments)) {
+            match search(Some(index), arguments)
+                .with_context(|| format!("with the fault '{name}'"))?
+            {
+                Some(finding) => println!("  {name}: caught by {finding}"),
+                None => {
+                    println!("  {name}: MISSED by {arguments}");
+                    misses += 1;
+                }
+            }
+        }
+    }
+    ensure!(misses == 0, "{misses} searches missed their fault");
+    Ok(format!(
+        "all {} seeded faults were caught, and with none on there is no finding",
+        chosen.len()
+    ))
+}
 
 /// A change to one place in `src/`.
 pub struct Fault {
@@ -87,7 +161,7 @@ pub fn changed_files() -> Result<BTreeMap<&'static str, String>> {
 }
 
 /// The copy of the driver.
-pub struct Faulty {
+struct Faulty {
     path: PathBuf,
     image: Vec<u8>,
     switch: usize,
@@ -95,7 +169,7 @@ pub struct Faulty {
 }
 
 impl Faulty {
-    pub fn build() -> Result<Self> {
+    fn build() -> Result<Self> {
         let folder = target_dir().join("faults");
         let (_lock, copy) = (files::lock(&folder)?, folder.join("src"));
         files::mirror(&root().join("src"), &copy)?;
@@ -120,16 +194,14 @@ impl Faulty {
         })
     }
 
-    /// Turns on one of [`FAULTS`], or none, and has `searcher`, the `winmad-chaos` program, sweep
-    /// the failure points and run some schedules. Returns the first line of its finding.
+    /// Turns on one of [`FAULTS`], or none, and runs `searcher`. Returns the first line of its finding.
     ///
     /// It takes a process of its own because a run that fails leaks its machine.
-    pub fn search(
+    fn search(
         &self,
         fault: Option<usize>,
         searcher: &Path,
-        seed: u64,
-        schedules: u64,
+        arguments: &str,
     ) -> Result<Option<String>> {
         let (mut image, word) = (
             self.image.clone(),
@@ -144,15 +216,7 @@ impl Faulty {
         fs::copy(self.path.with_extension("pdb"), path.with_extension("pdb"))?;
 
         let mut search = Command::new(searcher);
-        search
-            .args(["failure-points", "schedules", "--seconds", "0", "--image"])
-            .arg(path);
-        search.args([
-            "--seed",
-            &seed.to_string(),
-            "--schedules",
-            &schedules.to_string(),
-        ]);
+        search.args(arguments.split(' ')).arg("--image").arg(path);
         let output = File::create(&log)?;
         let (mut child, start) = (
             search.stdout(output.try_clone()?).stderr(output).spawn()?,
@@ -171,5 +235,12 @@ impl Faulty {
             "the search broke or hung ({status}):\n{log}"
         );
         Ok(finding.map(String::from))
+    }
+}
+
+#[test]
+fn the_other_searches_name_faults_of_the_list() {
+    for name in OTHER_SEARCHES.iter().flat_map(|(_, names)| *names) {
+        assert!(FAULTS.iter().any(|fault| fault.name == *name), "{name}");
     }
 }

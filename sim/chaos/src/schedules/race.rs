@@ -11,7 +11,7 @@ use winmad_sim_rig::*;
 use super::operation::Operation::{self, *};
 use crate::journal::{Owed, Source};
 use crate::peer::{Fate, Peer, TIMEOUT_MS};
-use crate::session::{LARGE, ROOMY_RING, SHORT, SMALL_RING, Session, WHOLE};
+use crate::session::{ROOMY_RING, SHORT, SMALL_RING, Session, WHOLE};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
@@ -219,6 +219,7 @@ impl<'a> Race<'a> {
                     session.client.close();
                 }
             }
+            Exit if chance(0.25) => self.process.exit_without_cancelling(),
             Exit => self.process.exit(),
             // The machine refuses an event that another has made impossible.
             Sleep if chance(0.75) => _ = rig.sleep().and_then(|()| rig.wake()),
@@ -246,9 +247,7 @@ impl<'a> Race<'a> {
             Owed::Once
         };
         match self.neighbour.get() {
-            Some((client, id)) if chance(0.6) => {
-                self.session.arrive_large(client, *id, LARGE, owed)
-            }
+            Some((client, id)) if chance(0.6) => self.session.arrive_large(client, *id, owed),
             _ if chance(0.3) => self.peer.answer_held(self.rig),
             _ => self.session.arrive(owed),
         }

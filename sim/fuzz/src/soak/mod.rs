@@ -1,5 +1,5 @@
-//! OpenSM on four hosts, through the driver, while a
-//! link flaps and then while it is restarted. Memory must end where it stood after the first tenth.
+//! OpenSM on four hosts, through the driver, while a link flaps and then while it is restarted.
+//! Memory must end where it stood after the first tenth.
 
 mod subnet;
 
@@ -15,7 +15,8 @@ use crate::Failure;
 const POOL_ALLOWANCE: u64 = 32 << 10;
 /// The verifier's quarantine of freed blocks fills slowly.
 const RESIDENT_ALLOWANCE: u64 = 16 << 20;
-/// The rest are killed, since OpenSM takes seconds to leave politely.
+/// The last OpenSM is asked to stop, and one in this many. The rest are killed,
+/// since OpenSM takes seconds to leave politely.
 const POLITE_STOPS: u32 = 25;
 
 /// What to run, and for how long.
@@ -101,7 +102,7 @@ fn try_run(
             );
             let opensm = subnet.start_opensm()?;
             subnet.wait_until_all_active()?;
-            if (round + 1) % POLITE_STOPS == 0 {
+            if (restarts - 1 - round) % POLITE_STOPS == 0 {
                 opensm.stop()
             } else {
                 Ok(())

@@ -98,7 +98,7 @@ fn as_test(seed: u64, limits: Limits, ops: &[Op]) -> String {
     }
     _ = write!(
         text,
-        "    ];\n    replay(&IMAGE, {seed}, {limits:?}, &ops).unwrap();\n}}"
+        "    ];\n    replay(shipped_image(), {seed}, {limits:?}, &ops).unwrap();\n}}"
     );
     text
 }

@@ -16,10 +16,11 @@ use winmad_abi::{DEVICE_PATH, NtStatus, Query};
 use winmad_sim_machine::fabric::Embedded;
 use winmad_sim_machine::nt::{self, Completion, Handle, Pending};
 use winmad_sim_machine::sched;
+use winmad_sim_rig::doorbell;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{ADAPTERS, CLIENTS, Storm, message};
-use crate::rings::{self, Entry, Rings};
+use crate::rings::{Entry, Rings};
 use crate::{Check, same, status};
 
 const WINDOW: usize = 8;
@@ -208,7 +209,7 @@ impl Client<'_> {
         if let Some(rings) = &mut self.rings {
             let queued = rings.queue(entry);
             return self
-                .ioctl(ioctl::DOORBELL, rings::doorbell(0).as_bytes(), &[])
+                .ioctl(ioctl::DOORBELL, doorbell(0).as_bytes(), &[])
                 .map(|_| queued);
         }
         let written = status(&self.handle.write(&entry.to_write()).wait());
@@ -220,7 +221,7 @@ impl Client<'_> {
         let start = || match self.rings {
             Some(_) => self
                 .handle
-                .ioctl(ioctl::DOORBELL, rings::doorbell(1).as_bytes(), 0),
+                .ioctl(ioctl::DOORBELL, doorbell(1).as_bytes(), 0),
             None => self.handle.read(LONGEST_RECORD),
         };
         let waiting = self.waiting.take().unwrap_or_else(start);
@@ -228,7 +229,7 @@ impl Client<'_> {
             self.waiting = Some(waiting);
             // The doorbell that should have taken the last send may have failed.
             return self.rings.as_ref().map_or(Ok(()), |_| {
-                self.ioctl(ioctl::DOORBELL, rings::doorbell(0).as_bytes(), &[])
+                self.ioctl(ioctl::DOORBELL, doorbell(0).as_bytes(), &[])
                     .map(drop)
             });
         };
@@ -302,7 +303,7 @@ fn meddle(handle: &Handle, rng: &mut Rng) -> Check {
     let query = Query::of::<Query>(0);
     let request = match rng.u8(..4) {
         0 => handle.ioctl(ioctl::CANCEL, &[], 0),
-        1 => handle.ioctl(ioctl::DOORBELL, rings::doorbell(0).as_bytes(), 0),
+        1 => handle.ioctl(ioctl::DOORBELL, doorbell(0).as_bytes(), 0),
         2 => handle.ioctl(ioctl::LIST_AGENTS, query.as_bytes(), 1 << 14),
         _ => handle.ioctl(ioctl::LIST_ADAPTERS, query.as_bytes(), 1 << 14),
     };

@@ -9,10 +9,11 @@ mod message;
 mod operator;
 
 use std::fmt;
+use std::ops::AddAssign;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use winmad_sim_machine::fabric::{self, Embedded};
@@ -25,6 +26,8 @@ use crate::{Check, Failure, no_findings};
 
 const CLIENTS: usize = 16;
 const ADAPTERS: usize = 3;
+/// How many handles each client of a seeded storm tries to open, one after another.
+const SEEDED_LIVES: u32 = 8;
 const ALLOCATION_FAILURES: f64 = 0.06;
 const PACKET_LOSS: f64 = 0.10;
 /// On a dead adapter IBAL waits 100 s for each agent with a stuck send, and a client has two that send.
@@ -33,6 +36,8 @@ const LONGEST_REMOVAL: Duration = Duration::from_secs(100 * (2 * CLIENTS as u64 
 /// What a storm went through.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Report {
+    /// Machines booted.
+    pub storms: u64,
     /// Handles opened.
     pub handles: u64,
     /// Requests that got their response.
@@ -45,9 +50,21 @@ pub struct Report {
     pub failed_allocations: u64,
 }
 
+impl AddAssign for Report {
+    fn add_assign(&mut self, other: Self) {
+        self.storms += other.storms;
+        self.handles += other.handles;
+        self.answered += other.answered;
+        self.failed += other.failed;
+        self.disruptions += other.disruptions;
+        self.failed_allocations += other.failed_allocations;
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
+            storms,
             handles,
             answered,
             failed,
@@ -56,7 +73,7 @@ impl fmt::Display for Report {
         } = self;
         write!(
             f,
-            "{CLIENTS} threads opened {handles} handles, and had {answered} requests answered and {failed} failed, \
+            "{storms} × {CLIENTS} threads opened {handles} handles, and had {answered} requests answered and {failed} failed, \
              through {failed_allocations} failed allocations and {disruptions} removals, rebalances and sleeps"
         )
     }
@@ -66,22 +83,30 @@ impl fmt::Display for Report {
 pub fn run(image: &Image, seed: u64, duration: Duration) -> Result<Report, Failure> {
     let end = sched::now() + duration;
     catch_unwind(AssertUnwindSafe(|| {
-        Storm::run(image, seed, &|_| sched::now() < end)
+        Storm::run(image, seed, &|lived| lived == 0 || sched::now() < end)
     }))
     .unwrap_or_else(|_| Err("a thread panicked, as shown above".into()))
     .map_err(|message| Failure(format!("in the storm with seed {seed}: {message}")))
 }
 
-/// Runs under the seeded scheduler until each client has tried to open `lives` handles. Adapters
-/// are also pulled out with sends stuck in them, which costs minutes of the virtual clock.
-pub fn run_seeded(image: &Image, seed: u64, lives: u32) -> Result<Report, Failure> {
-    sched::try_seeded(seed, || Storm::run(image, seed, &|lived| lived < lives))
+/// Runs storms under the seeded scheduler, with seeds from `first` on: at least one, and then until
+/// the time is up. Adapters are also pulled out with sends stuck in them, which costs minutes of
+/// the virtual clock.
+pub fn run_seeded(image: &Image, first: u64, time: Duration) -> Result<Report, Failure> {
+    let (start, mut total) = (Instant::now(), Report::default());
+    while total.storms == 0 || start.elapsed() < time {
+        let seed = first.wrapping_add(total.storms);
+        total += sched::try_seeded(seed, || {
+            Storm::run(image, seed, &|lived| lived < SEEDED_LIVES)
+        })
         .unwrap_or_else(|failure| Err(failure.message))
         .map_err(|message| {
             Failure(format!(
-                "in the seeded storm with seed {seed} and {lives} lives: {message}"
+                "{message}\n  replay: cargo xtask chaos seeded-storms --seed {seed} --seconds 0"
             ))
-        })
+        })?;
+    }
+    Ok(total)
 }
 
 /// A client's handle and the adapter on which it serves, for the others to meddle with and send to.
@@ -148,6 +173,7 @@ impl Storm {
         ]
         .map(|count| count.load(Relaxed));
         Ok(Report {
+            storms: 1,
             handles,
             answered,
             failed,
@@ -167,6 +193,7 @@ impl Storm {
         let mut config = Config::new(fabric.hcas());
         if sched::is_seeded() {
             config.kernel.hang_limit = LONGEST_REMOVAL;
+            config.kernel.guard_pages = crate::draw_guard_pages();
         }
         Ok(Self {
             machine: Machine::boot(image, config).map_err(|error| error.to_string())?,

@@ -3,20 +3,17 @@
 #![allow(dead_code, reason = "each test file uses its own part")]
 
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
-use std::process::{Child, Command, Output, Stdio};
+use std::ops::Deref;
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use winmad_client::transport::Simulator;
 use winmad_client::{
     Address, AgentId, Device, Message, PortId, Record, Registration, SendBuffer, mad,
 };
+use winmad_sim_harness::{self as harness, PATIENCE, Verified};
 
 pub const CLASS: u8 = 0x32;
-/// How long a test waits for what must happen.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 const PROGRAM: &str = env!("CARGO_BIN_EXE_winmad-sim");
 
 /// `winmad-sim` with the shipped image.
@@ -47,19 +44,14 @@ pub fn first_line(child: &mut Child) -> String {
     line.trim_end().into()
 }
 
-#[track_caller]
-pub fn wait_until(mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < PATIENCE, "the condition never held");
-        thread::sleep(Duration::from_millis(2));
-    }
-}
+pub struct Machine(Verified);
 
-/// A running machine. Dropping it unloads the driver, and fails the test after a finding.
-pub struct Machine {
-    pub process: Child,
-    pub socket: PathBuf,
+impl Deref for Machine {
+    type Target = harness::Simulator;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
 impl Machine {
@@ -78,21 +70,12 @@ impl Machine {
     }
 
     fn start(command: &mut Command) -> Self {
-        command.args(["--", "sh", "-c", "echo $WINMAD_SIM; exec cat"]);
-        let mut process = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        Self {
-            socket: first_line(&mut process).into(),
-            process,
-        }
+        Self(Verified(harness::Simulator::boot(command).unwrap()))
     }
 
     pub fn open_as(&self, administrator: bool) -> winmad_client::Result<Device> {
         Ok(Device::with_transport(Arc::new(Simulator::connect(
-            &self.socket,
+            self.socket(),
             administrator,
         )?)))
     }
@@ -115,52 +98,26 @@ impl Machine {
         (end(0, &[]), end(1, &[mad::method::GET, mad::method::SET]))
     }
 
-    pub fn try_event(&self, words: &str) -> Output {
-        bare_winmad_sim()
-            .env("WINMAD_SIM", &self.socket)
-            .arg("event")
-            .args(words.split(' '))
-            .output()
-            .unwrap()
-    }
-
     #[track_caller]
     pub fn event(&self, words: &str) -> String {
-        let output = self.try_event(words);
-        assert!(
-            output.status.success(),
-            "event {words}: {}",
-            text(&output.stderr)
-        );
-        text(&output.stdout)
+        self.0.event(words).unwrap()
     }
 
     pub fn counter(&self, name: &str) -> u64 {
-        let counters = self.event("counters");
-        counters
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
-            .unwrap()
+        self.0.counter(name).unwrap()
+    }
+
+    /// Why an event is refused.
+    #[track_caller]
+    pub fn refusal_of(&self, words: &str) -> String {
+        self.0.event(words).unwrap_err().to_string()
     }
 
     pub fn winmadctl(&self, words: &str) -> Command {
         let mut command =
-            Command::new(winmad_cross::host::artifact("winmad-cli", "winmadctl").unwrap());
+            self.command(winmad_cross::host::artifact("winmad-cli", "winmadctl").unwrap());
+        command.args(words.split(' '));
         command
-            .env("WINMAD_SIM", &self.socket)
-            .args(words.split(' '))
-            .stdin(Stdio::null());
-        command
-    }
-}
-
-impl Drop for Machine {
-    fn drop(&mut self) {
-        let status = self.process.wait().unwrap();
-        assert!(
-            status.success() || thread::panicking(),
-            "winmad-sim ended with {status}"
-        );
     }
 }
 

@@ -20,8 +20,6 @@ const USER_SPACE: Range<usize> = 0x1_0000..0x8000_0000_0000;
 /// What a process may do with a page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protection {
-    /// Nothing.
-    NoAccess,
     /// Read it.
     ReadOnly,
     /// Read and write it.

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use winmad_sim_sched::Mutex;
 
 use crate::cpu::{Thread, Trace};
-use crate::{Kernel, Rule, Verifier};
+use crate::{Kernel, Rule};
 
 /// A rule broken in a loop must not fill the memory.
 const MAX_FINDINGS: usize = 200;
@@ -105,11 +105,6 @@ impl Kernel {
         self.core.findings.log.lock().findings.clone()
     }
 
-    /// Removes the findings so far, for a test that expects them.
-    pub fn take_findings(&self) -> Vec<Finding> {
-        std::mem::take(&mut *self.core.findings.log.lock()).findings
-    }
-
     /// The bug check, after the findings that led up to it.
     pub(crate) fn crash_report(&self) -> String {
         let earlier = self.findings().into_iter().filter(|finding| !finding.fatal);
@@ -143,10 +138,8 @@ impl Kernel {
 
     fn publish(&self, finding: Finding) {
         self.core.findings.log.lock().findings.push(finding.clone());
-        match &self.core.options.on_finding {
-            Some(observer) => observer(&finding),
-            None if self.core.options.verifier == Verifier::Warn => eprintln!("{finding}"),
-            None => {}
+        if let Some(observer) = &self.core.options.on_finding {
+            observer(&finding);
         }
     }
 }

@@ -239,8 +239,9 @@ fn a_lower_drivers_routines_are_checked_too() {
             drop(Condvar::new().wait_while(Mutex::new(()).lock(), |()| true))
         })
     }
-    let call =
-        |step, function: extern "win64" fn()| findings_of(impatient(), step, function as usize);
+    let call = |step, function: extern "win64" fn()| {
+        findings_of(Options::default(), step, function as usize)
+    };
     first(
         &call("call_at_dispatch", passive_only),
         Rule::Irql,
@@ -256,7 +257,8 @@ fn a_lower_drivers_routines_are_checked_too() {
         Rule::SimulatorPanic,
         Some("panics"),
     );
-    first(&call("call_address", hangs), Rule::Deadlock, Some("hangs"));
+    let hung = findings_of(impatient(), "call_address", hangs as *const () as usize);
+    first(&hung, Rule::Deadlock, Some("hangs"));
 }
 
 #[test]
@@ -280,10 +282,10 @@ fn a_bug_check_frees_every_thread_and_spares_other_machines() {
 }
 
 #[test]
-fn warn_carries_on_and_off_hears_only_of_bug_checks() {
+fn the_machine_carries_on_after_a_finding_and_off_hears_only_of_bug_checks() {
     let heard = Arc::new(Mutex::new(Vec::new()));
     for (verifier, expected) in [
-        (Verifier::Warn, &[Rule::Irql, Rule::BugCheck][..]),
+        (Verifier::On, &[Rule::Irql, Rule::BugCheck][..]),
         (Verifier::Off, &[Rule::BugCheck]),
     ] {
         let theirs = heard.clone();

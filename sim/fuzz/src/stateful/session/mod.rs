@@ -69,6 +69,7 @@ impl Session {
             .filter_map(|(parameter, value)| Some((parameter.name.into(), (*value)?)));
         let kernel = Options {
             parameters: parameters.collect(),
+            guard_pages: crate::draw_guard_pages(),
             ..Options::default()
         };
         let machine = Machine::boot(

@@ -6,10 +6,11 @@ use winmad_abi::ring::{Cursor, DeregisterBuffer, Prefix};
 use winmad_abi::{NtStatus, Query, ioctl};
 use winmad_sim_machine::nt::Io;
 use winmad_sim_machine::sched;
+use winmad_sim_rig::doorbell;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Acted, Session, messages};
-use crate::rings::{self, Entry, Rings};
+use crate::rings::{Entry, Rings};
 use crate::stateful::model::{Attached, ID_LIMIT, expect_end};
 use crate::stateful::ops::{Corruption, Outbound};
 use crate::{same, status};
@@ -186,7 +187,7 @@ impl Session {
     }
 
     pub(super) fn doorbell(&mut self, handle: usize, wait_for: u32) -> Acted {
-        let input = rings::doorbell(wait_for);
+        let input = doorbell(wait_for);
         let doorbell = self.start(
             handle,
             Io::Control {
