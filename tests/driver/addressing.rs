@@ -152,16 +152,19 @@ fn a_failure_and_a_firmware_reply_name_the_destination_gid() {
             (Status::TIMEOUT, gid(1, 2))
         );
 
-        let counters = global(id, 1, gid(0, 2))
-            .class(class::PERFORMANCE)
-            .attribute(1)
-            .timeout(100, 0);
-        client.send(&counters.address(|address| address.lid = lid(0).into()));
-        let reply = client.only_record();
-        assert_eq!(
-            (reply.header.status, reply.header.address.gid),
-            (Status::RECEIVED, gid(0, 2))
-        );
+        // The firmware answers by LID, whether or not the GID is its own.
+        for to in [gid(0, 2), gid(1, 2)] {
+            let counters = global(id, 1, to)
+                .class(class::PERFORMANCE)
+                .attribute(1)
+                .timeout(100, 0);
+            client.send(&counters.address(|address| address.lid = lid(0).into()));
+            let reply = client.only_record().header;
+            assert_eq!(
+                (reply.status, reply.address.gid, reply.address.gid_index),
+                (Status::RECEIVED, to, 1)
+            );
+        }
     });
 }
 

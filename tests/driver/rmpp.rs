@@ -199,6 +199,18 @@ fn arrive_claiming(rig: &Rig, lengths: &[u32]) {
 }
 
 #[test]
+fn the_first_segment_need_not_give_the_total() {
+    scenario(|rig| {
+        let pair = Pair::new(rig, VENDOR);
+        arrive_claiming(rig, &[0, 0, 100]);
+        assert_eq!(
+            pair.server.only_record().mad.len(),
+            RmppHeader::END + 2 * 220 + 100
+        );
+    });
+}
+
+#[test]
 fn a_lying_length_never_reveals_what_follows_a_single_segment() {
     scenario(|rig| {
         let pair = Pair::new(rig, VENDOR);

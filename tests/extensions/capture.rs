@@ -35,6 +35,17 @@ fn copies(client: &Client) -> Vec<(Captured, Message)> {
 }
 
 #[test]
+fn an_smp_whose_pkey_index_is_out_of_range_is_captured_with_no_pkey() {
+    scenario(|rig| {
+        let (capture, client) = (capturing(rig, Capture::default()), rig.open());
+        let smp = Message::directed(client.agent(rig.on(0).qp0()), &[1], NODE_INFO);
+        client.send(&smp.address(|address| address.pkey_index = u16::MAX));
+        assert_eq!(client.receive().header.status, Status::RECEIVED);
+        assert_eq!(copies(&capture)[0].0.pkey.get(), 0);
+    });
+}
+
+#[test]
 fn a_capture_sees_both_ends_of_other_clients_exchanges_and_no_retries() {
     scenario(|rig| {
         let (capture, client, server) =

@@ -51,7 +51,7 @@ const OTHER_SEARCHES: [(&str, &[&str]); 3] = [
         "seeded-storms --seconds 60",
         &[
             "a value is revoked under its users",
-            "queuing a record wakes no read",
+            "a failed registration is not undone",
         ],
     ),
 ];
