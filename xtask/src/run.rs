@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use winmad_cross::driver;
 use winmad_cross::host::{self, Profile};
+use winmad_cross::process::Run;
+use winmad_sim_harness::try_wait_until;
 
 /// The whole demonstration takes a second or two, so only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -117,6 +119,12 @@ impl Terminal<'_> {
             &self.show("winmadctl agents", 0)?,
             &format!("{} (winmadctl)", registration.process.id()),
         )?;
+        try_wait_until("its read is pending", || {
+            Ok(self
+                .command("winmad-sim event counters")
+                .read()?
+                .contains("queued_requests 1\n"))
+        })?;
         self.show("winmad-sim event pull 1", 0)?;
         expect(&registration.last_words()?, "was removed")?;
         let ports = self.show("winmadctl list", 0)?;

@@ -37,6 +37,7 @@ pub fn run() -> Result<()> {
     for &(name, mut check) in lint::STEPS {
         step(name, &mut check);
     }
+    step("the demonstration", &mut crate::run::run);
     let mut count = Count::default();
     step("tests", &mut || run_tests(&mut count));
 

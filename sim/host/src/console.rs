@@ -126,6 +126,7 @@ impl Console {
             ("pool_bytes", counters.pool_bytes),
             ("locked_pages", counters.locked_pages),
             ("objects", counters.objects),
+            ("queued_requests", counters.queued_requests),
         ]
         .map(|(name, value)| format!("{name} {value}\n"))
         .concat()

@@ -67,6 +67,8 @@ pub struct Counters {
     pub locked_pages: u64,
     /// KMDF objects alive, requests included.
     pub objects: u64,
+    /// Requests that wait in a KMDF queue.
+    pub queued_requests: u64,
 }
 
 /// Why a machine did not start.
@@ -180,6 +182,8 @@ impl Kernel {
             ..
         } = &*self.core;
         let (pool_blocks, pool_bytes) = ntos.pool.usage();
+        let objects = framework.lock().object_count();
+        let queued_requests = framework.lock().queued_requests();
         Counters {
             allocations: tally.allocations.load(Relaxed),
             lock_acquisitions: tally.lock_acquisitions.load(Relaxed),
@@ -188,7 +192,8 @@ impl Kernel {
             pool_blocks,
             pool_bytes,
             locked_pages: ntos.mdls.locked_pages(),
-            objects: framework.lock().object_count(),
+            objects,
+            queued_requests,
         }
     }
 

@@ -38,6 +38,15 @@ impl Kernel {
     }
 }
 
+impl Framework {
+    pub(crate) fn queued_requests(&mut self) -> u64 {
+        let requests = self.all::<request::Request>();
+        requests
+            .filter(|(_, request)| matches!(request.place, request::Place::Queued(_)))
+            .count() as u64
+    }
+}
+
 /// A function that can fail for want of resources, and so on demand.
 fn fallible(
     name: &'static str,
