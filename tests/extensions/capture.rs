@@ -35,13 +35,16 @@ fn copies(client: &Client) -> Vec<(Captured, Message)> {
 }
 
 #[test]
-fn an_smp_whose_pkey_index_is_out_of_range_is_captured_with_no_pkey() {
+fn an_smps_unused_indices_may_be_out_of_range_and_capture_as_zeros() {
     scenario(|rig| {
         let (capture, client) = (capturing(rig, Capture::default()), rig.open());
         let smp = Message::directed(client.agent(rig.on(0).qp0()), &[1], NODE_INFO);
-        client.send(&smp.address(|address| address.pkey_index = u16::MAX));
+        client.send(
+            &smp.address(|address| (address.pkey_index, address.gid_index) = (u16::MAX, u8::MAX)),
+        );
         assert_eq!(client.receive().header.status, Status::RECEIVED);
-        assert_eq!(copies(&capture)[0].0.pkey.get(), 0);
+        let sent = copies(&capture)[0].0;
+        assert_eq!((sent.pkey.get(), sent.gid), (0, [0; 16]));
     });
 }
 
