@@ -22,6 +22,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
 use winmad_sim_machine::nt::{Handle, Kernel, Process};
+use winmad_sim_machine::sched;
 
 use self::socket::Socket;
 use crate::console::Console;
@@ -141,6 +142,8 @@ struct Acceptor {
 
 impl Acceptor {
     fn run(mut self, mut socket: Socket, stopped: &UnixStream) -> bool {
+        // For the connections' threads, which inherit it.
+        sched::wake_without_preempting();
         loop {
             let mut sources = vec![
                 PollFd::new(stopped, PollFlags::IN),

@@ -21,5 +21,5 @@ pub use scheduler::{
     Failure, abort_run, is_seeded, seeded, switch_point, try_seeded, wait_until_idle,
 };
 pub use sync::{Condvar, Mutex, MutexGuard, STALL_INTERVAL, Stall, set_stall_hook};
-pub use thread::{Job, JoinHandle, concurrently, sleep, spawn, yield_now};
+pub use thread::{Job, JoinHandle, concurrently, sleep, spawn, wake_without_preempting, yield_now};
 pub use time::{Instant, now};

@@ -106,3 +106,11 @@ pub fn yield_now() {
         None => std::thread::yield_now(),
     }
 }
+
+/// From now on this real thread, and those that it starts, let the thread that wakes them keep its
+/// processor. With few cores, a burst of messages then costs one context switch and not one each.
+pub fn wake_without_preempting() {
+    let parameters = libc::sched_param { sched_priority: 0 };
+    // SAFETY: the call only reads `parameters`. If it is refused, only speed is lost.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &parameters) };
+}

@@ -61,6 +61,7 @@ impl Adapter {
 
     /// Hands over what arrives, until the outbox is closed.
     pub fn listen(&self, socket: &UnixDatagram) {
+        winmad_sim_sched::wake_without_preempting();
         let mut datagram = Datagram::EMPTY;
         while client::receive(socket, &mut datagram.0).is_ok() {
             if let (Some(packet), Some(receiver)) = (datagram.decode(), self.receiver()) {
