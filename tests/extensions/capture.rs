@@ -35,7 +35,7 @@ fn copies(client: &Client) -> Vec<(Captured, Message)> {
 }
 
 #[test]
-fn an_smps_unused_indices_may_be_out_of_range_and_capture_as_zeros() {
+fn an_smp_is_captured_though_its_unused_indices_are_out_of_range() {
     scenario(|rig| {
         let (capture, client) = (capturing(rig, Capture::default()), rig.open());
         let smp = Message::directed(client.agent(rig.on(0).qp0()), &[1], NODE_INFO);
@@ -44,7 +44,8 @@ fn an_smps_unused_indices_may_be_out_of_range_and_capture_as_zeros() {
         );
         assert_eq!(client.receive().header.status, Status::RECEIVED);
         let sent = copies(&capture)[0].0;
-        assert_eq!((sent.pkey.get(), sent.gid), (0, [0; 16]));
+        // Without a GRH the GID index counts as 0.
+        assert_eq!((sent.pkey.get(), sent.gid), (0, rig.port(0).gids[0]));
     });
 }
 
