@@ -163,6 +163,23 @@ pub fn with_default_signals(command: &Command) -> Command {
     wrapper
 }
 
+/// The living processes that were started with this in their environment. It asks each thread,
+/// since a process whose first thread has ended looks dead while the others run on.
+pub fn processes_with(name: &str, value: impl AsRef<OsStr>) -> usize {
+    let setting = [name.as_bytes(), b"=", value.as_ref().as_bytes()].concat();
+    let has_setting = |thread: fs::DirEntry| {
+        let environment = fs::read(thread.path().join("environ")).unwrap_or_default();
+        environment
+            .split(|&byte| byte == 0)
+            .any(|entry| entry == setting)
+    };
+    fs::read_dir("/proc")
+        .expect("/proc should be mounted")
+        .filter_map(|process| fs::read_dir(process.ok()?.path().join("task")).ok())
+        .filter_map(|threads| threads.flatten().any(has_setting).then_some(()))
+        .count()
+}
+
 fn variable(entry: &[u8]) -> Option<(OsString, OsString)> {
     let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
     Some((

@@ -118,9 +118,10 @@ fn environment(folder: &Path) -> Vec<(OsString, OsString)> {
         ("TMPDIR".into(), folder.into()),
         ("WINEDEBUG".into(), debug),
         // No offer to download Mono or Gecko, no desktop, and no entries in the user's menus.
+        // No USB either: libusb starts a thread that Wine cannot end, so its process would stay.
         (
             "WINEDLLOVERRIDES".into(),
-            "mscoree,mshtml,explorer.exe,winemenubuilder.exe=d".into(),
+            "mscoree,mshtml,explorer.exe,winemenubuilder.exe,wineusb.sys=d".into(),
         ),
     ]
 }

@@ -18,7 +18,7 @@ use winmad_cross::{
     setup, windows,
 };
 use winmad_sim_fabric::Topology;
-use winmad_sim_harness::wait_until;
+use winmad_sim_harness::{processes_with, wait_until};
 
 const TOUR: &str = "\
 round trip with an event, after a short read
@@ -281,14 +281,7 @@ fn the_programs_status_is_the_simulators_and_wine_leaves_nothing_behind() {
     assert_eq!(child.wait().unwrap().code(), Some(7));
 
     assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
-    let uses_prefix = |process: &fs::DirEntry| {
-        let environment = fs::read(process.path().join("environ")).unwrap_or_default();
-        String::from_utf8_lossy(&environment).contains(&prefix)
-    };
     wait_until("no process uses the prefix", || {
-        !fs::read_dir("/proc")
-            .unwrap()
-            .flatten()
-            .any(|process| uses_prefix(&process))
+        processes_with("WINEPREFIX", &prefix) == 0
     });
 }

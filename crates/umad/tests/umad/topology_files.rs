@@ -1,14 +1,14 @@
 //! `winmad-sim --topology` as a user meets it.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
-use std::{fs, path::Path};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 use winmad_sim_fabric::Topology;
-use winmad_sim_harness::{wait_until, with_default_signals};
+use winmad_sim_harness::{processes_with, wait_until, with_default_signals};
 
 use crate::machine::winmad_sim;
 
@@ -75,21 +75,6 @@ fn a_mistake_gets_its_line_or_the_candidates() {
     }
 }
 
-/// The living processes that were started with `folder` as their `TMPDIR`.
-fn processes_in(folder: &Path) -> usize {
-    let setting = format!("TMPDIR={}", folder.display());
-    let environments = fs::read_dir("/proc")
-        .unwrap()
-        .filter_map(|entry| fs::read(entry.ok()?.path().join("environ")).ok());
-    environments
-        .filter(|environment| {
-            environment
-                .split(|&byte| byte == 0)
-                .any(|entry| entry == setting.as_bytes())
-        })
-        .count()
-}
-
 #[test]
 fn no_exit_leaves_a_process_or_a_file() {
     let topology = tempfile::NamedTempFile::new().unwrap();
@@ -123,7 +108,7 @@ fn no_exit_leaves_a_process_or_a_file() {
             .read_line(&mut String::new())
             .unwrap();
         assert!(
-            processes_in(folder.path()) >= 4,
+            processes_with("TMPDIR", folder.path()) >= 4,
             "the simulator, ibsim, OpenSM and the command"
         );
 
@@ -133,7 +118,9 @@ fn no_exit_leaves_a_process_or_a_file() {
         });
         assert_eq!(sim.wait().unwrap().success(), signal.is_none());
         drop(input);
-        wait_until("no process is left", || processes_in(folder.path()) == 0);
+        wait_until("no process is left", || {
+            processes_with("TMPDIR", folder.path()) == 0
+        });
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 0, "{signal:?}");
     }
 }
