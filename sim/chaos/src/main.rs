@@ -11,7 +11,6 @@ use winmad_chaos::{FOUND, coverage, failure_points, faults, schedules};
 use winmad_cross::{host, setup};
 use winmad_fuzz::soak::{self, Soak};
 use winmad_fuzz::{stateful, storm};
-
 use winmad_sim_rig::nt::Image;
 
 /// More search than this reaches no more lines.

@@ -78,11 +78,11 @@ impl Rings {
     }
 
     pub fn send_control(&self) -> Control {
-        self.pair()[0].control()
+        self.send_ring().control()
     }
 
     pub fn receive_control(&self) -> Control {
-        self.pair()[1].control()
+        self.receive_ring().control()
     }
 
     /// Returns whether there was room.
@@ -97,7 +97,7 @@ impl Rings {
             &entry.data,
         ]
         .concat();
-        self.pair()[0].write(self.produced.offset, &bytes);
+        self.send_ring().write(self.produced.offset, &bytes);
         self.produced = self.geometry.step(self.produced, entry.size());
         self.set_producer(self.produced);
         true
@@ -108,7 +108,9 @@ impl Rings {
         if produced == self.inspected {
             return Ok(None);
         }
-        let head = self.pair()[1].read(self.inspected.offset, ENTRY_HEADER_SIZE);
+        let head = self
+            .receive_ring()
+            .read(self.inspected.offset, ENTRY_HEADER_SIZE);
         let (prefix, rest) = Prefix::read_from_prefix(&head).expect("a prefix was read");
         let mut entry = Entry {
             prefix,
@@ -132,20 +134,26 @@ impl Rings {
         let start = self
             .geometry
             .advance(self.inspected.offset, ENTRY_HEADER_SIZE as u32);
-        entry.data = self.pair()[1].read(start, length as usize);
+        entry.data = self.receive_ring().read(start, length as usize);
         self.inspected = self.geometry.step(self.inspected, entry.size());
         Ok(Some(entry))
     }
 
     pub fn set_producer(&self, cursor: Cursor) {
-        self.pair()[0].set_producer(cursor);
+        self.send_ring().set_producer(cursor);
     }
 
     pub fn set_consumer(&self, cursor: Cursor) {
-        self.pair()[1].set_consumer(cursor);
+        self.receive_ring().set_consumer(cursor);
     }
 
-    fn pair(&self) -> [Ring<'_>; 2] {
-        Ring::pair(&self.memory, &self.layout(0))
+    fn send_ring(&self) -> Ring<'_> {
+        let [send, _] = Ring::pair(&self.memory, &self.layout(0));
+        send
+    }
+
+    fn receive_ring(&self) -> Ring<'_> {
+        let [_, receive] = Ring::pair(&self.memory, &self.layout(0));
+        receive
     }
 }

@@ -9,7 +9,6 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
-
 use winmad_sim_protocol::{FrameBuffer, Reply, Request, SOCKET_VARIABLE};
 
 use crate::args::number;

@@ -1,7 +1,6 @@
 //! `--sm`: OpenSM on the first adapter, as a client of the driver like any other.
 
 use std::ffi::OsString;
-
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};

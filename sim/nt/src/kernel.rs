@@ -182,8 +182,10 @@ impl Kernel {
             ..
         } = &*self.core;
         let (pool_blocks, pool_bytes) = ntos.pool.usage();
-        let objects = framework.lock().object_count();
-        let queued_requests = framework.lock().queued_requests();
+        let (objects, queued_requests) = {
+            let mut framework = framework.lock();
+            (framework.object_count(), framework.queued_requests())
+        };
         Counters {
             allocations: tally.allocations.load(Relaxed),
             lock_acquisitions: tally.lock_acquisitions.load(Relaxed),

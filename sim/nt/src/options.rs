@@ -13,7 +13,6 @@ pub enum Verifier {
     /// It is recorded, for the owner of the machine to fail with.
     #[default]
     On,
-
     /// It is ignored, and memory is neither poisoned nor guarded. For benchmarks.
     Off,
 }

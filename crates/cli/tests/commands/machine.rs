@@ -3,13 +3,11 @@
 use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-
 use winmad_cross::{host::artifact, setup};
 use winmad_sim_fabric::Topology;
 use winmad_sim_harness::{PATIENCE, Simulator, Verified, wait_until};
