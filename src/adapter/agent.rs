@@ -1,8 +1,8 @@
 //! One registration: a handle's use of a port's QP0 or QP1.
 
 use super::capture::Tap;
-use super::queue_pair::QueuePair;
 use super::{RegisterError, session::Session, status::AdapterStatus};
+use super::{members::Attachment, queue_pair::QueuePair};
 use crate::engine::{Body, Claim, Framing, Id, Packet, Rejection, Write, is_sm_info};
 use crate::inbox::{Admitted, Captures, Loss, Outcome, Payload, Recipient};
 use crate::kernel::lock::{Mutex, SpinLock};
@@ -38,11 +38,6 @@ pub struct Agent {
     /// The engine's counts, as they were when the agent was last detached.
     counts: SpinLock<EngineInfo>,
     _charge: Charge,
-}
-
-struct Attachment {
-    queue_pair: Shared<QueuePair>,
-    id: Id,
 }
 
 /// A send that did not reach the engine, with the record that was reserved for it.
@@ -166,12 +161,10 @@ impl Agent {
         let queue_pair = session.queue_pair(&this.registration);
         let queue_pair = queue_pair.ok_or(RegisterError::NoSuchPort(0))?.clone();
         let counts = *this.counts.lock();
-        let id = QueuePair::join(&queue_pair, this, counts)?;
+        let attachment = QueuePair::join(&queue_pair, this, counts)?;
+        let id = attachment.id;
         // It can answer its first MAD at once.
-        this.attachment.fill(Attachment {
-            queue_pair: queue_pair.clone(),
-            id,
-        });
+        this.attachment.fill(attachment);
         let taken = this.take_methods(&queue_pair, id);
         match taken {
             Ok(()) => this.is_established.store(true, SeqCst),
@@ -213,7 +206,12 @@ impl Agent {
 
     /// Waits for the writes in progress, ends the sends and gives up the methods.
     fn leave(&self, cause: Status) -> Option<Shared<QueuePair>> {
-        let Attachment { queue_pair, id } = self.attachment.take()?;
+        let Attachment {
+            queue_pair,
+            id,
+            service,
+        } = self.attachment.take()?;
+        drop(service);
         let counts = QueuePair::close(&queue_pair, id, cause);
         *self.counts.lock() = counts;
         if !self.registration.methods.is_empty() {
@@ -233,14 +231,46 @@ impl Agent {
 
 /// Sending.
 impl Agent {
-    #[inline]
+    /// Sends a single MAD that needs no waiting, no report and no capture, or gives it back.
+    #[inline(always)]
+    pub fn send_at_once(&self, send: &Outgoing, admitted: Admitted) -> Result<(), Admitted> {
+        if self.framing(send) != Ok(Framing::Single)
+            || self.adapter.is_removed()
+            || self.captures.any()
+        {
+            return Err(admitted);
+        }
+        let Some(attachment) = self.attachment.access() else {
+            return Err(admitted);
+        };
+        let needs_grh = attachment.queue_pair.needs_grh;
+        if self.check_address(&send.header.address, needs_grh).is_err() {
+            return Err(admitted);
+        }
+        let write = Write {
+            header: &send.header,
+            head: transmute_ref!(send.padded_head()),
+            has_foreign_manager: false,
+            framing: Framing::Single,
+            body: None,
+            outcome: admitted.outcome,
+            charge: admitted.charge,
+        };
+        let sent = QueuePair::send_at_once(&attachment, self, write);
+        sent.map_err(
+            |Write {
+                 outcome, charge, ..
+             }| Admitted { outcome, charge },
+        )
+    }
+
+    #[inline(always)]
     pub(super) fn framing(&self, send: &Outgoing) -> Result<Framing, SendError> {
         send.check()?;
         let head = transmute_ref!(send.padded_head());
         Ok(Framing::of(self.mode, head, send.header.length)?)
     }
 
-    #[inline]
     pub(super) fn send(
         &self,
         send: &Outgoing,
@@ -278,10 +308,9 @@ impl Agent {
     }
 
     /// Checks a send, shows it to the captures, and returns the driver's copy of a long one.
-    #[inline]
     fn prepare(
         &self,
-        Attachment { queue_pair, id }: &Attachment,
+        Attachment { queue_pair, id, .. }: &Attachment,
         send: &Outgoing,
         source: &impl Source,
     ) -> Result<Option<Body>, SendError> {
@@ -306,22 +335,30 @@ impl Agent {
 
     /// Refuses what IBAL would, while the write can still fail, and a P_Key index for which IBAL
     /// would send garbage.
-    #[inline]
+    #[inline(always)]
     fn check_address(&self, address: &Address, needs_grh: bool) -> Result<(), SendError> {
-        let uses_pkey_index = self.registration.qpn != 0 && address.pkey_index != 0;
-        if uses_pkey_index || address.grh_valid != 0 {
-            let in_range = self.adapter.with_port(self.registration.port, |port| {
-                port.gid(address.gid_index).is_some()
-                    && (!uses_pkey_index || port.pkey(address.pkey_index).is_some())
-            });
-            if in_range != Some(true) {
-                return Err(SendError::Malformed);
-            }
+        let has_grh = address.grh_valid != 0;
+        if (has_grh || address.pkey_index != 0) && !self.has_indexes(address) {
+            return Err(SendError::Malformed);
         }
-        if address.grh_valid == 0 && (needs_grh || address.lid == 0) {
+        if !has_grh && (needs_grh || address.lid == 0) {
             return Err(SendError::BadAddress);
         }
         Ok(())
+    }
+
+    /// Whether the port's tables have the entries that an address uses. QP0 uses no P_Key.
+    #[cold]
+    fn has_indexes(&self, address: &Address) -> bool {
+        let uses_pkey_index = self.registration.qpn != 0 && address.pkey_index != 0;
+        if !uses_pkey_index && address.grh_valid == 0 {
+            return true;
+        }
+        let in_range = self.adapter.with_port(self.registration.port, |port| {
+            port.gid(address.gid_index).is_some()
+                && (!uses_pkey_index || port.pkey(address.pkey_index).is_some())
+        });
+        in_range == Some(true)
     }
 
     #[cold]
@@ -339,7 +376,6 @@ impl Agent {
 
 /// What its program is told. Hold no spin lock.
 impl Agent {
-    #[inline(always)]
     pub(super) fn receive(
         &self,
         source: &Address,
@@ -374,6 +410,7 @@ impl Agent {
     }
 
     /// Ends a send that has had no response.
+    #[inline(always)]
     pub fn end_send(&self, outcome: Outcome, failure: Option<Status>) {
         if let Some(cause) = failure {
             self.capture_failure(outcome.header(), outcome.head(), cause);
@@ -382,6 +419,7 @@ impl Agent {
     }
 
     /// Shows the captures a send that yields a failure record, which no deregistered agent's does.
+    #[cold]
     pub fn capture_failure(&self, header: &Header, head: &[u8], cause: Status) {
         if self.captures.any() && !self.recipient.is_closed() {
             let (head, length) = (Payload::Mad(head), head.len());

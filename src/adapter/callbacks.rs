@@ -1,68 +1,91 @@
 //! IBAL's callbacks, and passing the engine's events on to the agents.
 
 use super::agent::Agent;
-use super::queue_pair::{Driver, QueuePair};
-use crate::engine::{Arrival, Event, Headers, Id, Loss, Packet, Report};
+use super::queue_pair::{Driver, Guard, QueuePair};
+use crate::engine::{Arrival, Delivery, Event, Headers, Id, Loss, Packet, Report};
 use crate::ibal::{Element, Lent, MadHandler, Transmission};
 use crate::inbox::{self, Outcome, Payload};
-use crate::kernel::{list::Node, shared::Shared};
+use crate::kernel::{clock, list::Node, shared::Shared};
 use crate::state::message::Message;
 use winmad_abi::notice::Direction;
 use winmad_abi::record::{Address, Status};
 use zerocopy::{IntoBytes, transmute_mut};
 
-/// Takes the callbacks of an agent's service, or with [`Id::NONE`], of a listener.
+/// Takes the callbacks of an agent's service, or with no agent, of a listener.
 pub(super) struct Handler {
     pub queue_pair: Shared<QueuePair>,
-    pub agent: Id,
+    pub id: Id,
+    pub agent: Option<Shared<Agent>>,
 }
 
 impl MadHandler for Handler {
     fn received(&self, mut element: Element<'_>) {
         let this = &self.queue_pair;
-        let (source, status) = (this.source(&element), Status(element.status()));
-        let packet: &mut Packet = transmute_mut!(element.packet());
-        // A program can be told that a MAD is damaged, but a transfer must not take it in.
-        if status != Status::RECEIVED && packet.is_active() {
-            return;
+        let (mut source, status) = (element.source(), Status(element.status()));
+        if element.has_grh() {
+            this.read_grh(&element, &mut source);
         }
-        let mut engine = this.enter();
-        let arrival = Arrival {
-            packet,
-            source: &source,
+        let (packet, source): (&mut Packet, _) = (transmute_mut!(element.packet()), &source);
+        if status != Status::RECEIVED || this.around.captures.any() {
+            return self.receive_any(this.lock(), packet, source, status);
+        }
+        let mut engine = this.lock();
+        let arrival = Arrival { packet, source };
+        let Some(Delivery { agent, outcome }) = engine.receive_expected(self.id, arrival) else {
+            return self.receive_any(engine, packet, source, status);
         };
-        let event = engine.receive(self.agent, arrival);
         let is_quiet = engine.is_quiet();
         drop(engine);
-        this.tell_of_arrival(event, packet, &source, status);
+        let (recipient, mad) = (agent.agent.recipient(), Payload::Mad(packet.bytes()));
+        recipient.receive(source, Status::RECEIVED, mad, outcome);
         if !is_quiet {
             QueuePair::resume(this);
         }
     }
 
     fn returned(&self, element: Lent<'_>, token: u32, transmission: Transmission) {
-        let this = &self.queue_pair;
+        let (this, result) = (&self.queue_pair, transmission.result());
         let mut engine = this.enter();
-        let (loan, event) = engine.returned(Id::from_number(token), transmission.result);
+        let (loan, outcome) = engine.returned(Id::from_number(token), result);
         let mut is_quiet = engine.is_quiet();
-        if !is_quiet && transmission.is_batched {
+        if !is_quiet && transmission.is_batched() {
             // Sending from each callback of a batch would add up to a long DPC.
             QueuePair::run_later(this, &mut engine);
             is_quiet = true;
         }
         drop(engine);
-        if let Some(Event {
-            agent,
-            report: Report::Ended(outcome, failure),
-        }) = event
-        {
-            agent.agent.end_send(outcome, failure);
+        if let (Some(outcome), Some(agent)) = (outcome, &self.agent) {
+            agent.end_send(outcome, result.err());
         }
         if !is_quiet {
             QueuePair::resume(this);
         }
-        if let Some(loan) = loan {
-            element.put(loan);
+        element.put(loan);
+    }
+}
+
+impl Handler {
+    #[cold]
+    #[inline(never)]
+    fn receive_any(
+        &self,
+        mut engine: Guard<'_>,
+        packet: &mut Packet,
+        source: &Address,
+        status: Status,
+    ) {
+        let this = &self.queue_pair;
+        // A program can be told that a MAD is damaged, but a transfer must not take it in.
+        if status != Status::RECEIVED && packet.is_active() {
+            return;
+        }
+        engine.set_time(clock::uptime_us());
+        let event = engine.receive(self.id, Arrival { packet, source });
+        let is_quiet = engine.is_quiet();
+        drop(engine);
+        this.tell_of_arrival(event, packet, source, status);
+        if !is_quiet {
+            QueuePair::resume(this);
         }
     }
 }
@@ -70,7 +93,7 @@ impl MadHandler for Handler {
 impl Drop for Handler {
     fn drop(&mut self) {
         let mut engine = self.queue_pair.enter();
-        let member = engine.leave(self.agent);
+        let member = engine.leave(self.id);
         QueuePair::run(&self.queue_pair, engine);
         drop(member);
     }
@@ -78,13 +101,10 @@ impl Drop for Handler {
 
 /// No spin lock is held in these.
 impl QueuePair {
-    /// The address to which an answer should go.
-    #[inline]
-    fn source(&self, element: &Element<'_>) -> Address {
-        let (mut source, sent_to) = element.source();
-        let Some(sent_to) = sent_to else {
-            return source;
-        };
+    /// Completes the address to which an answer should go.
+    #[cold]
+    fn read_grh(&self, element: &Element<'_>, source: &mut Address) {
+        let sent_to = element.read_grh(source);
         self.around.status.with_port(self.port, |port| {
             if let Some(index) = port.index_of(sent_to) {
                 source.gid_index = index;
@@ -94,10 +114,8 @@ impl QueuePair {
                 source.gid = sent_to;
             }
         });
-        source
     }
 
-    #[inline(always)]
     fn tell_of_arrival(
         &self,
         event: Option<Event<Driver>>,

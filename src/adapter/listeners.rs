@@ -112,7 +112,8 @@ impl Listeners {
         };
         let handler = Handler {
             queue_pair: queue_pair.clone(),
-            agent: Id::NONE,
+            id: Id::NONE,
+            agent: None,
         };
         let _listener = Listener::open(ca, queue_pair.special, ownership, handler)?;
         Ok(self.0.try_push(Entry {

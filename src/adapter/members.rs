@@ -4,7 +4,8 @@ use super::{Agent, RegisterError};
 use super::{callbacks::Handler, queue_pair::QueuePair};
 use crate::engine::{Applicant, Closing, Id, Micros};
 use crate::ibal::{Loan, Service};
-use crate::kernel::{clock, log::debug, revocable::Revocable, shared::Shared};
+use crate::kernel::revocable::{OwnedGuard, Revocable};
+use crate::kernel::{clock, log::debug, shared::Shared};
 use winmad_abi::{adapters::AdapterState, agents::EngineInfo, record::Status};
 
 /// Nothing else would clear IsSM, and a stale one misleads the subnet's real managers.
@@ -14,7 +15,14 @@ const ATTEMPTS_TO_CLEAR_IS_SM: usize = 3;
 /// until IBAL has returned them.
 pub struct Member {
     pub agent: Shared<Agent>,
-    pub service: Revocable<Service>,
+    pub service: Shared<Revocable<Service>>,
+}
+
+/// An agent's place on a queue pair. Its service is not destroyed while this lives.
+pub struct Attachment {
+    pub queue_pair: Shared<QueuePair>,
+    pub id: Id,
+    pub service: OwnedGuard<Service>,
 }
 
 /// For a queue pair whose gate has been shut since the adapter was seen to be active.
@@ -26,11 +34,11 @@ impl QueuePair {
         this: &Shared<Self>,
         agent: &Shared<Agent>,
         info: EngineInfo,
-    ) -> Result<Id, RegisterError> {
+    ) -> Result<Attachment, RegisterError> {
         let ca = Revocable::access_owned(&this.around.ca).ok_or(GOING_DOWN)?;
         let member = Shared::new(Member {
             agent: agent.clone(),
-            service: Revocable::empty(),
+            service: Shared::new(Revocable::empty())?,
         })?;
         let mut engine = this.lock();
         if engine.is_shut() {
@@ -46,11 +54,16 @@ impl QueuePair {
         drop(engine);
         let handler = Handler {
             queue_pair: this.clone(),
-            agent: id,
+            id,
+            agent: Some(agent.clone()),
         };
         let service = Service::open(ca, this.special, handler)?;
         member.service.fill(service);
-        Ok(id)
+        Ok(Attachment {
+            service: Revocable::access_owned(&member.service).ok_or(GOING_DOWN)?,
+            queue_pair: this.clone(),
+            id,
+        })
     }
 
     /// Ends an agent's sends and transfers, and returns its counts. Its service goes now if IBAL has

@@ -97,7 +97,6 @@ impl Adapter {
     }
 
     /// Sends a message. After a success, the agent reports its outcome.
-    #[inline]
     pub fn send(
         &self,
         agent: &Shared<Agent>,

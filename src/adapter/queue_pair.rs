@@ -6,9 +6,9 @@
 use super::agent::Agent;
 use super::capture::Tap;
 use super::listeners::Listeners;
-use super::members::Member;
+use super::members::{Attachment, Member};
 use super::status::AdapterStatus;
-use crate::engine::{Departure, Directory, Engine, Host, Id, LocalPort, Settings};
+use crate::engine::{Departure, Directory, Engine, Host, Id, LocalPort, Passage, Settings, Write};
 use crate::ibal::{
     Ca, Element, Envelope, Lent, Loan, MadHandler, Service, SpecialQp, Transmission,
 };
@@ -19,10 +19,11 @@ use crate::kernel::work::{Work, WorkItem};
 use crate::kernel::{clock, driver::System, event, log::debug};
 use crate::kernel::{revocable::Revocable, shared::Shared, timer::Timer};
 use crate::state::limits::POOL;
+use core::hint::cold_path;
 use winmad_abi::adapters::{LinkLayer, PortInfo};
 use winmad_abi::be;
 use winmad_abi::notice::Direction;
-use winmad_abi::record::Status;
+use winmad_abi::record::{Address, Status};
 use zerocopy::transmute_mut;
 
 /// The packets, or the timeouts, that one call deals with before it leaves the rest to the work item.
@@ -119,7 +120,7 @@ impl QueuePair {
     }
 
     /// Takes the lock, and tells the engine the time.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(&self) -> Guard<'_> {
         let mut engine = self.engine.lock();
         engine.set_time(clock::uptime_us());
@@ -127,7 +128,7 @@ impl QueuePair {
     }
 
     /// Sends a few packets, sees that the rest of the engine's work will be done, and lets go of the lock.
-    #[inline]
+    #[inline(never)]
     pub(super) fn run(this: &Shared<Self>, mut engine: Guard<'_>) {
         let mut sent = 0;
         while engine.has_waiting()
@@ -146,7 +147,7 @@ impl QueuePair {
     /// before that, a local MAD's reply could have overtaken the record.
     #[inline(never)]
     pub(super) fn resume(this: &Shared<Self>) {
-        let mut engine = this.lock();
+        let mut engine = this.enter();
         // IBAL would add a local MAD to the loop that it is in, whose reply would bring the next.
         if engine.is_next_local() {
             return Self::run_later(this, &mut engine);
@@ -198,10 +199,10 @@ impl QueuePair {
             #[inline(always)]
             || {
                 let Some(service) = agent.service.access() else {
-                    return self.take_back(send, None, Err(Status::ADAPTER_GONE));
+                    return self.take_back(&agent.agent, send, (None, Err(Status::ADAPTER_GONE)));
                 };
-                if let Err((element, result)) = self.hand_over(&service, &agent.agent, send) {
-                    self.take_back(send, element, result);
+                if let Err(not_taken) = self.hand_over(&service, &agent.agent, send) {
+                    self.take_back(&agent.agent, send, not_taken);
                 }
             },
         );
@@ -238,30 +239,94 @@ impl QueuePair {
         let (element, loan) = element.lend();
         engine.keep_element(send, loan);
         drop(engine);
-        let mut source_gid = None;
+        let may_be_local = envelope.may_be_local;
+        self.post(service, element, address, Passage { send, may_be_local })
+    }
+
+    /// Gives IBAL a single MAD without queuing it, unless the gate would keep it waiting.
+    #[inline(always)]
+    pub(super) fn send_at_once<'a>(
+        Attachment {
+            queue_pair: this,
+            id,
+            service,
+        }: &Attachment,
+        agent: &Agent,
+        write: Write<'a, Driver>,
+    ) -> Result<(), Write<'a, Driver>> {
+        // With the element in hand, one hold of the lock does for the whole departure.
+        let Ok(mut element) = service.new_element() else {
+            return Err(write);
+        };
+        write.head.copy_unstamped(transmute_mut!(element.packet()));
+        let address = &write.header.address;
+        let (element, loan) = element.lend();
+        let mut loan = Some(loan);
+        let mut engine = this.enter();
+        let passage = match engine.submit_at_once(*id, write, &mut loan) {
+            Ok(passage) => passage,
+            Err(write) => {
+                cold_path();
+                drop(engine);
+                element.put(loan);
+                return Err(write);
+            }
+        };
+        let send = passage.send;
+        agent.recipient().count_sent();
+        engine.unlocked_at_dispatch(
+            #[inline(always)]
+            || {
+                if let Err(not_taken) = this.post(service, element, address, passage) {
+                    this.take_back(agent, send, not_taken);
+                }
+            },
+        );
+        engine.handed_over();
+        if !engine.is_quiet() {
+            cold_path();
+            Self::run(this, engine);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn post<'a>(
+        &self,
+        service: &Service,
+        mut element: Lent<'a>,
+        address: &Address,
+        Passage { send, may_be_local }: Passage,
+    ) -> Result<(), NotTaken<'a>> {
         if address.grh_valid != 0 {
-            let status = &self.around.status;
-            let gid = status.with_port(self.port, |port| port.gid(address.gid_index));
-            source_gid = Some(gid.flatten().unwrap_or_default());
+            self.add_grh(&mut element, address);
         }
         let envelope = Envelope {
             address,
-            source_gid,
-            may_be_local: envelope.may_be_local,
+            may_be_local,
             token: send.number(),
         };
         let sent = service.send(element, &envelope);
         sent.map_err(|(element, status)| (Some(element), Err(status)))
     }
 
+    #[cold]
+    fn add_grh(&self, element: &mut Lent<'_>, address: &Address) {
+        let status = &self.around.status;
+        let gid = status.with_port(self.port, |port| port.gid(address.gid_index));
+        element.add_grh(gid.flatten().unwrap_or_default(), address);
+    }
+
     /// Ends the departure of a packet that IBAL has not taken.
     #[cold]
-    fn take_back(&self, send: Id, element: Option<Lent<'_>>, result: Result<(), Status>) {
-        let (loan, event) = self.lock().returned(send, result);
-        if let (Some(element), Some(loan)) = (element, loan) {
+    fn take_back(&self, agent: &Agent, send: Id, (element, result): NotTaken<'_>) {
+        let (loan, outcome) = self.lock().returned(send, result);
+        if let Some(element) = element {
             element.put(loan);
         }
-        self.tell(event);
+        if let Some(outcome) = outcome {
+            agent.end_send(outcome, result.err());
+        }
     }
 
     pub(super) fn tap<'a>(&'a self, agent: Option<&'a Agent>) -> Tap<'a> {

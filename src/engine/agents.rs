@@ -39,10 +39,11 @@ pub(super) struct Agent<H: Host> {
     pub account: Account,
     pub lane: Id,
     pub phase: Phase,
-    /// Its sends, but for those that closing has dealt with.
+    /// Its filed sends, but for those that closing has dealt with.
     pub sends: Ring<OWNER>,
     pub transfers: Ring<OWNER>,
-    pub sends_in_table: u32,
+    /// Once it is closing, all its sends are filed.
+    pub filed_sends: u32,
     /// The high half of its latest request's TID, for the responses that user RMPP matches to none.
     pub high_half: u32,
 }
@@ -66,7 +67,7 @@ impl<H: Host> Engine<H> {
             phase: Phase::Open,
             sends: Ring::default(),
             transfers: Ring::default(),
-            sends_in_table: 0,
+            filed_sends: 0,
             high_half: 0,
         })
     }
@@ -80,6 +81,7 @@ impl<H: Host> Engine<H> {
     /// A single packet that has not yet passed the gate still goes out, unless the gate is shut or stuck.
     pub fn close(&mut self, id: Id, cause: Status) -> Closing<H> {
         self.agents.unindex(id);
+        self.file_recent();
         let Some(agent) = self.agents.get_mut(id) else {
             return Closing::Done(EngineInfo::default());
         };
@@ -127,7 +129,9 @@ impl<H: Host> Engine<H> {
         let (handle, lane) = (agent.handle.clone(), agent.lane);
         self.gate.leave_lane(lane);
         self.agents.remove(id);
-        self.note_idleness();
+        if self.agents.can_shrink() {
+            self.start_idling();
+        }
         Some(handle)
     }
 
@@ -143,7 +147,7 @@ impl<H: Host> Engine<H> {
         }
         self.agents.unlink(&mut self.stragglers, id);
         match self.agents.get_mut(id) {
-            Some(agent) if agent.sends_in_table == 0 && self.gate.transmitter != id => {
+            Some(agent) if agent.filed_sends == 0 && self.gate.transmitter != id => {
                 agent.phase = Phase::Retired;
                 self.agents.push_back(&mut self.retired, id);
                 self.has_news = true;

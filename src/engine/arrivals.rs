@@ -5,7 +5,7 @@ use super::claims::Claimant;
 use super::packet::{self, Control, Packet, Violation};
 use super::route::Route;
 use super::segments::Progress;
-use super::sends::{MAX_SAME_KEY, Send};
+use super::sends::{MAX_SAME_KEY, Place, Send};
 use super::table::{Id, Key};
 use super::{Engine, Event, Host, Report};
 use winmad_abi::mad::{self, RmppHeader, class};
@@ -20,9 +20,54 @@ pub struct Arrival<'a> {
     pub source: &'a Address,
 }
 
+/// The arriving packet is a whole MAD for this agent, and with an outcome, the response to that send.
+pub struct Delivery<H: Host> {
+    pub agent: H::Agent,
+    pub outcome: Option<H::Outcome>,
+}
+
 impl<H: Host> Engine<H> {
+    /// Takes in a plain request that an agent has claimed, or a plain response that one waits for.
+    /// Anything else is left for [`receive`](Self::receive). It does not need the time.
+    #[inline(always)]
+    pub fn receive_expected(&mut self, service: Id, arrival: Arrival<'_>) -> Option<Delivery<H>> {
+        let Arrival { packet, source } = arrival;
+        if packet.is_active() || packet.headers().is_busy() {
+            return None;
+        }
+        if !packet.common.is_response() {
+            let Claimant::Agent(_, agent) = self.claimant(packet) else {
+                return None;
+            };
+            return Some(Delivery {
+                agent: agent.handle.clone(),
+                outcome: None,
+            });
+        }
+        let agent = self.agents.get(service)?;
+        let mode = agent.info.mode;
+        if agent.phase != Phase::Open || packet.common.class == class::COMMUNICATION {
+            return None;
+        }
+        let agent = agent.handle.clone();
+        let key = packet::request_key(service, mode, &packet.common);
+        let (id, _) = self.sends.find_first(&key)?;
+        let request = self.sends.get(id)?;
+        if !self.can_be_answered(mode, request, source) || !request.wait.expects_response() {
+            return None;
+        }
+        let high_half = packet::high_half(&request.head.common);
+        let outcome = if request.is_simple() && request.place == Place::Idle {
+            self.free(id).1
+        } else {
+            self.gate.let_out_if_answered(self.sends.get_mut(id)?);
+            self.end(id)
+        };
+        restore_tid(mode, high_half, packet);
+        Some(Delivery { agent, outcome })
+    }
+
     /// Takes in a packet that came to an agent's service, or with [`Id::NONE`], to a listener.
-    #[inline]
     pub fn receive(&mut self, service: Id, arrival: Arrival<'_>) -> Option<Event<H>> {
         let header = &arrival.packet.common;
         if !header.is_response() {
@@ -36,7 +81,6 @@ impl<H: Host> Engine<H> {
         self.receive_response(service, arrival)
     }
 
-    #[inline(always)]
     fn receive_response(&mut self, agent_id: Id, arrival: Arrival<'_>) -> Option<Event<H>> {
         let agent = self.agents.get(agent_id)?;
         if agent.phase != Phase::Open {
@@ -86,7 +130,7 @@ impl<H: Host> Engine<H> {
             }
         }
         let agent = match self.claimant(packet) {
-            Claimant::Agent(agent) => agent,
+            Claimant::Agent(agent, _) => agent,
             Claimant::OtherVendor(agent) => {
                 let continues = packet.is_active()
                     && (packet.rmpp.kind != RmppHeader::DATA || packet.rmpp.segment != 1);
@@ -132,7 +176,6 @@ impl<H: Host> Engine<H> {
     }
 
     /// The oldest request with this key that a response from `source` can answer.
-    #[inline(always)]
     pub(super) fn waiting_request(
         &self,
         mode: RmppMode,
@@ -140,16 +183,21 @@ impl<H: Host> Engine<H> {
         source: &Address,
     ) -> Option<Id> {
         for (id, send) in self.sends.find(key).take(MAX_SAME_KEY) {
-            let is_waiting = send.departures > 0 && send.response == Id::NONE;
-            if is_waiting && self.is_addressed_to(mode, send, source) {
+            if self.can_be_answered(mode, send, source) {
                 return Some(id);
             }
         }
         None
     }
 
+    #[inline(always)]
+    fn can_be_answered(&self, mode: RmppMode, request: &Send<H>, source: &Address) -> bool {
+        let is_waiting = request.departures > 0 && request.response == Id::NONE;
+        is_waiting && self.is_addressed_to(mode, request, source)
+    }
+
     /// Whether a packet came to the address that a request left from. Only Linux's semantics ask.
-    #[inline]
+    #[inline(always)]
     fn is_addressed_to(&self, mode: RmppMode, request: &Send<H>, source: &Address) -> bool {
         let sent = &request.address;
         if mode == RmppMode::DEFAULT
@@ -167,7 +215,6 @@ impl<H: Host> Engine<H> {
     }
 
     /// Ends a request with a response that is all in the arriving packet.
-    #[inline(always)]
     pub(super) fn answer_with_packet(
         &mut self,
         id: Id,
@@ -175,22 +222,18 @@ impl<H: Host> Engine<H> {
         length: usize,
     ) -> Option<Event<H>> {
         let send = self.sends.get_mut(id)?;
-        let (agent, high_half) = (send.agent, packet::high_half(&send.head.common));
-        let is_wanted = send.wait.expects_response();
+        let (agent, is_wanted) = (send.agent, send.wait.expects_response());
+        let mode = self.agents.get(agent)?.info.mode;
         self.gate.let_out_if_answered(send);
+        restore_tid(mode, packet::high_half(&send.head.common), response);
         if !is_wanted {
             return self.report_end(id, None);
         }
-        let agent = self.agents.get(agent)?;
-        if agent.info.mode != RmppMode::DEFAULT {
-            packet::set_high_half(&mut response.common, high_half);
-        } else if response.headers().is_busy() {
+        if mode == RmppMode::DEFAULT && response.headers().is_busy() {
             return self.answered_busy(id);
         }
-        Some(Event {
-            agent: agent.handle.clone(),
-            report: Report::Mad(length, self.end(id)),
-        })
+        let outcome = self.end(id);
+        self.event(agent, Report::Mad(length, outcome))
     }
 
     /// Leaves a request to be tried again when its wait runs out.
@@ -306,5 +349,13 @@ impl<H: Host> Engine<H> {
             );
         }
         Ok(None)
+    }
+}
+
+/// Gives a response the high half of its request's TID, for an agent with Linux's semantics.
+#[inline(always)]
+fn restore_tid(mode: RmppMode, high_half: u32, response: &mut Packet) {
+    if mode != RmppMode::DEFAULT {
+        packet::set_high_half(&mut response.common, high_half);
     }
 }

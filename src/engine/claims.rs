@@ -3,6 +3,7 @@
 //! IBAL has one owner for each class, version and method, and knows no OUI. So the driver's
 //! listeners own the methods there, and these claims decide among its agents.
 
+use super::agents::Agent;
 use super::packet::Packet;
 use super::table::{Id, Key};
 use super::{Engine, Host};
@@ -13,7 +14,7 @@ use winmad_abi::register::Registration;
 pub const MAX_CLAIMS: usize = 256;
 /// As in IBAL, method 0 goes to its latest claimant, and 127 to nobody.
 const EXCLUSIVE_METHODS: u128 = u128::MAX >> 1 & !1;
-const EVERY_VENDOR: [u8; 3] = [0; 3];
+const EVERY_VENDOR: u32 = 0;
 
 /// What IBAL routes by, beside the method.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,12 +28,12 @@ pub struct Family {
 pub struct Claim {
     pub family: Family,
     pub methods: u128,
-    oui: [u8; 3],
+    oui: u32,
 }
 
 /// Where an unsolicited MAD belongs.
-pub(super) enum Claimant {
-    Agent(Id),
+pub(super) enum Claimant<'a, H: Host> {
+    Agent(Id, &'a Agent<H>),
     /// This agent has claimed the method, but for another vendor.
     OtherVendor(Id),
     Nobody,
@@ -58,7 +59,8 @@ impl Claim {
             family: Family::new(registration.class, registration.version),
             methods: registration.methods.mask(),
             oui: if class::has_oui(registration.class) {
-                registration.oui
+                let [a, b, c] = registration.oui;
+                u32::from_be_bytes([0, a, b, c])
             } else {
                 EVERY_VENDOR
             },
@@ -88,7 +90,18 @@ impl Claim {
         acks & !self.methods
     }
 
-    fn is_for(&self, oui: [u8; 3]) -> bool {
+    #[inline(always)]
+    fn has(&self, method: u8) -> bool {
+        let word = if method < 64 {
+            self.methods as u64
+        } else {
+            (self.methods >> 64) as u64
+        };
+        word >> (method % 64) & 1 == 1
+    }
+
+    #[inline(always)]
+    fn is_for(&self, oui: u32) -> bool {
         self.oui == EVERY_VENDOR || self.oui == oui
     }
 }
@@ -109,20 +122,20 @@ impl<H: Host> Engine<H> {
     }
 
     #[inline(always)]
-    pub(super) fn claimant(&self, packet: &Packet) -> Claimant {
+    pub(super) fn claimant(&self, packet: &Packet) -> Claimant<'_, H> {
         let header = &packet.common;
         let family = Family::new(header.class, header.class_version);
         let method = header.method & !method::RESPONSE;
-        let [_, oui @ ..] = packet.oui_word();
+        let oui = u32::from_be_bytes(packet.oui_word()) & 0xFF_FFFF;
         let mut found = Claimant::Nobody;
         for (id, agent) in self.agents.find(&family.key()) {
-            if agent.claim.methods >> method & 1 == 0 {
+            if !agent.claim.has(method) {
                 continue;
             }
             if agent.claim.is_for(oui) {
-                found = Claimant::Agent(id);
+                found = Claimant::Agent(id, agent);
                 if method != 0 {
-                    break;
+                    return found;
                 }
             } else if matches!(found, Claimant::Nobody) {
                 found = Claimant::OtherVendor(id);

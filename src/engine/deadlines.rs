@@ -47,7 +47,7 @@ impl Deadlines {
         lowest.map_or(NEVER, |bucket| bucket.earliest)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn set<T>(&mut self, table: &mut Table<T>, id: Id, time: Micros) {
         if table.is_linked::<TIMER>(id) {
             // An entry that is only put off can stay where it is, until its bucket is sorted.
@@ -61,7 +61,7 @@ impl Deadlines {
     }
 
     /// Takes away an entry's deadline, if it has one.
-    #[inline]
+    #[inline(never)]
     pub fn cancel<T>(&mut self, table: &mut Table<T>, id: Id) {
         if !table.is_linked::<TIMER>(id) {
             return;
@@ -100,7 +100,6 @@ impl Deadlines {
         None
     }
 
-    #[inline(always)]
     fn file<T>(&mut self, table: &mut Table<T>, id: Id, time: Micros) {
         let filed = time.min(NEVER >> 1).max(self.base);
         let index = (64 - (filed ^ self.base).leading_zeros() as usize) % 64;

@@ -140,10 +140,9 @@ impl<H: Host> Engine<H> {
             self.transfers.unlink(&mut agent.transfers, id);
         }
         self.transfer_deadlines.cancel(&mut self.transfers, id);
-        self.transfers.unindex(id);
         self.transfers.remove(id);
         if self.transfers.can_shrink() {
-            self.note_idleness();
+            self.start_idling();
         }
     }
 

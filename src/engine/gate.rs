@@ -4,13 +4,16 @@
 //! in use when its adapter goes. So packets wait here instead, each handle's in order, and the
 //! handles take turns. A packet is *inside* from the gate until IBAL returns it or its reply comes.
 
-use super::packet::{self, Packet};
+use super::packet::Packet;
 use super::route::Route;
 use super::sends::{Place, Send};
 use super::table::{Id, QUEUE, Ring, Table};
-use super::{Engine, Event, Host, MILLISECOND, Micros, NEVER, SECOND};
+use super::wait::Awaited;
+use super::{Engine, Host, MILLISECOND, Micros, NEVER, SECOND};
 use crate::kernel::pool::{NoMemory, OutOfRange, try_array};
+use crate::state::send::unstamp;
 use alloc::boxed::Box;
+use core::hint::cold_path;
 use winmad_abi::record::{Address, Status};
 
 /// It leaves IBAL's other clients three quarters of QP0's queue.
@@ -47,6 +50,7 @@ pub(super) struct Gate {
     pub control_lane: Id,
     /// A packet that was queued while none waited. It skips the lanes, and leaves first.
     first: Id,
+    waiting: u32,
     /// Each packet that is inside has one of these places, and its bit in `occupied`.
     inside: Box<[Inside; MAX_INSIDE as usize]>,
     occupied: u64,
@@ -67,6 +71,16 @@ pub struct Departure<H: Host> {
     pub send: Id,
     pub agent: H::Agent,
 }
+
+/// A packet that has gone straight through the gate.
+pub struct Passage {
+    pub send: Id,
+    /// As in an [`Envelope`].
+    pub may_be_local: bool,
+}
+
+/// A returned packet's element, and its send's outcome if that has ended.
+pub type Returned<H> = (Option<<H as Host>::Element>, Option<<H as Host>::Outcome>);
 
 /// How to send a packet.
 pub struct Envelope {
@@ -101,6 +115,7 @@ impl Gate {
             turns: Ring::default(),
             control_lane: Id::NONE,
             first: Id::NONE,
+            waiting: 0,
             inside: try_array(|_| Inside::default())?,
             occupied: 0,
             lent: 0,
@@ -116,25 +131,64 @@ impl Gate {
 
     #[inline]
     pub fn has_waiting(&self) -> bool {
-        self.first != Id::NONE || !self.turns.is_empty()
+        self.waiting > 0
+    }
+
+    /// The route by which a packet may go in now, if it may.
+    #[inline(always)]
+    pub fn admits(&self, route: Route) -> Option<Route> {
+        if self.occupied == u64::MAX || self.draining || self.shut || self.transmitter != Id::NONE {
+            return None;
+        }
+        match route {
+            // Behind a stuck send it would never be posted, and nor would any behind it.
+            Route::Local if self.occupied != 0 || self.lent >= MAX_LENT => None,
+            Route::ProbablyWire if self.lent >= BUSY_LENT => Some(Route::Wire),
+            _ => Some(route),
+        }
+    }
+
+    /// Counts a send's packet as inside, and the caller as the thread that is giving it to IBAL.
+    #[inline(always)]
+    pub fn let_in<H: Host>(&mut self, id: Id, send: &mut Send<H>, route: Route, now: Micros) {
+        let place = self.occupied.trailing_ones() % MAX_INSIDE;
+        send.place = Place::Inside(place as u8);
+        send.route = route;
+        send.entered = now;
+        send.departures = send.departures.saturating_add(1);
+        self.transmitter = send.agent;
+        self.occupied |= 1 << place;
+        self.lent += 1;
+        self.draining = route == Route::Local;
+        self.inside[place as usize] = Inside {
+            send: id,
+            entered: now,
+        };
     }
 
     /// Counts a packet as out, if it is inside.
     #[inline]
-    fn let_out(&mut self, place: &mut Place) {
-        if let Place::Inside(index) = *place {
-            *place = Place::Answered;
+    fn let_out(&mut self, place: Place) {
+        if let Place::Inside(index) = place {
             self.occupied &= !(1 << (u32::from(index) % MAX_INSIDE));
             self.draining &= self.occupied != 0;
         }
+    }
+
+    #[inline(always)]
+    fn take_back(&mut self, place: Place) {
+        self.let_out(place);
+        self.lent -= 1;
     }
 
     /// Lets out a request whose reply has come, since IBAL is slow to return one that may be local.
     #[inline]
     pub fn let_out_if_answered<H: Host>(&mut self, send: &mut Send<H>) {
         // The reply to an earlier attempt says nothing of this one.
-        if send.route == Route::Local || send.route == Route::ProbablyWire && send.departures == 1 {
-            self.let_out(&mut send.place);
+        let is_this_attempts =
+            send.route == Route::Local || send.route == Route::ProbablyWire && send.departures == 1;
+        if is_this_attempts && matches!(send.place, Place::Inside(_)) {
+            self.let_out(core::mem::replace(&mut send.place, Place::Answered));
         }
     }
 
@@ -169,7 +223,6 @@ impl Gate {
         };
         lane.agents -= 1;
         if lane.agents == 0 {
-            self.lanes.unindex(id);
             self.lanes.remove(id);
         }
     }
@@ -199,26 +252,10 @@ impl<H: Host> Engine<H> {
     pub fn depart(&mut self) -> Option<Departure<H>> {
         let (id, route) = self.next_in_turn()?;
         self.leave_queue(id, true);
-        let gate = &mut self.gate;
-        let place = gate.occupied.trailing_ones() % MAX_INSIDE;
-        let send = self.sends.get_mut(id)?;
-        send.place = Place::Inside(place as u8);
-        send.route = route;
-        send.entered = self.now;
-        send.departures = send.departures.saturating_add(1);
-        let agent = self.agents.get(send.agent)?.handle.clone();
-        gate.transmitter = send.agent;
-        gate.inside[place as usize] = Inside {
-            send: id,
-            entered: self.now,
-        };
-        gate.occupied |= 1 << place;
-        gate.lent += 1;
-        gate.draining = route == Route::Local;
-        if gate.check_at > self.now + STALLED {
-            gate.check_at = self.now + STALLED;
-            self.wake_by(self.now + STALLED);
-        }
+        self.gate
+            .let_in(id, self.sends.get_mut(id)?, route, self.now);
+        self.watch_for_stall();
+        let agent = self.agents.get(self.gate.transmitter)?.handle.clone();
         Some(Departure { send: id, agent })
     }
 
@@ -227,11 +264,11 @@ impl<H: Host> Engine<H> {
     pub fn fill(&mut self, id: Id, packet: &mut Packet) -> Result<Envelope, Withheld> {
         let send = self.sends.get_mut(id).ok_or(OutOfRange)?;
         match &mut send.segments {
-            Some(segments) => segments.cut(&send.head, packet)?,
-            None => packet.clone_from(&send.head),
-        }
-        if packet::is_stamped(&packet.common) {
-            packet::set_high_half(&mut packet.common, 0);
+            Some(segments) => {
+                segments.cut(&send.head, packet)?;
+                unstamp(&mut packet.common);
+            }
+            None => send.head.copy_unstamped(packet),
         }
         let mut envelope = Envelope {
             address: send.address,
@@ -259,29 +296,37 @@ impl<H: Host> Engine<H> {
         }
     }
 
-    /// Takes back a packet that IBAL has transmitted, failed or refused.
+    /// Takes back a packet that IBAL has transmitted, failed or refused. If that ends its send,
+    /// the result is the send's.
     #[inline(always)]
-    pub fn returned(
-        &mut self,
-        id: Id,
-        result: Result<(), Status>,
-    ) -> (Option<H::Element>, Option<Event<H>>) {
+    pub fn returned(&mut self, id: Id, result: Result<(), Status>) -> Returned<H> {
         let Some(send) = self.sends.get_mut(id) else {
             return (None, None);
         };
-        let gate = &mut self.gate;
-        gate.let_out(&mut send.place);
-        if send.place != Place::Answered {
+        let place = send.place;
+        if matches!(place, Place::Idle | Place::Queued) {
             return (None, None);
         }
+        let is_simple = result.is_ok() && send.is_simple();
+        if is_simple && (!send.wait.expects_response() || send.outcome.is_none()) {
+            let parts = self.free(id);
+            self.gate.take_back(place);
+            return parts;
+        }
+        self.gate.take_back(place);
         send.place = Place::Idle;
         let element = send.element.take();
-        gate.lent -= 1;
+        if is_simple {
+            let deadline = send.start_wait(Awaited::Response, send.left_at(self.now));
+            send.note_deadline(deadline);
+            self.wake_by(deadline);
+            return (element, None);
+        }
         // IBAL now resets the QP, and puts its other posted sends back into its queue.
         if matches!(result, Err(Status::HARDWARE_ERROR | Status::ADAPTER_GONE)) {
-            gate.draining = gate.occupied != 0;
+            self.gate.draining = self.gate.occupied != 0;
         }
-        (element, self.transmitted(id, result))
+        (element, self.transmitted(id, result.is_err()))
     }
 
     /// Lets nothing more in, for good.
@@ -326,6 +371,17 @@ impl<H: Host> Engine<H> {
 
 /// What the rest of the engine does at the gate.
 impl<H: Host> Engine<H> {
+    /// Sees that a packet which has just gone in will be looked at if it stays inside.
+    #[inline(always)]
+    pub(super) fn watch_for_stall(&mut self) {
+        let time = self.now + STALLED;
+        if self.gate.check_at > time {
+            cold_path();
+            self.gate.check_at = time;
+            self.wake_by(time);
+        }
+    }
+
     #[inline(always)]
     pub(super) fn join_queue(&mut self, id: Id, lane: Id) {
         if self.gate.has_waiting() {
@@ -333,6 +389,7 @@ impl<H: Host> Engine<H> {
         } else {
             self.gate.first = id;
         }
+        self.gate.waiting += 1;
     }
 
     #[inline(never)]
@@ -351,6 +408,7 @@ impl<H: Host> Engine<H> {
     /// Takes a packet out of the queue. Its lane goes to the back if it has `had_its_turn`.
     #[inline]
     pub(super) fn leave_queue(&mut self, id: Id, had_its_turn: bool) {
+        self.gate.waiting -= 1;
         if self.gate.first == id {
             self.gate.first = Id::NONE;
         } else {
@@ -398,16 +456,8 @@ impl<H: Host> Engine<H> {
         if id == Id::NONE {
             id = gate.lanes.get(gate.turns.first())?.waiting.first();
         }
-        if gate.occupied == u64::MAX || gate.draining || gate.shut || self.is_transmitting() {
-            return None;
-        }
         let send = self.sends.get(id)?;
         let route = Route::of(&send.head, &send.address, &self.port);
-        match route {
-            // Behind a stuck send it would never be posted, and nor would any behind it.
-            Route::Local if gate.occupied != 0 || gate.lent >= MAX_LENT => None,
-            Route::ProbablyWire if gate.lent >= BUSY_LENT => Some((id, Route::Wire)),
-            _ => Some((id, route)),
-        }
+        Some((id, gate.admits(route)?))
     }
 }

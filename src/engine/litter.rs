@@ -103,13 +103,11 @@ impl<H: Host> Engine<H> {
         Directory(self.sends.adopt(directory.0))
     }
 
-    /// Notes that a table may have emptied.
-    #[cold]
-    pub(super) fn note_idleness(&mut self) {
-        if self.sends.can_shrink() || self.transfers.can_shrink() || self.agents.can_shrink() {
-            self.idle_at = self.now + IDLE;
-            self.wake_by(self.idle_at);
-        }
+    /// Notes that a table which has grown is now empty.
+    #[inline(always)]
+    pub(super) fn start_idling(&mut self) {
+        self.idle_at = self.now + IDLE;
+        self.wake_by(self.idle_at);
     }
 
     pub(super) fn become_idle(&mut self) {

@@ -31,7 +31,7 @@ impl<H: Host> Engine<H> {
     pub fn needs_foreign_manager(&self, sm_info: &Packet, to: &Address) -> bool {
         !sm_info.common.is_response()
             && Route::of(sm_info, to, &self.port) == Route::Local
-            && !matches!(self.claimant(sm_info), Claimant::Agent(_))
+            && !matches!(self.claimant(sm_info), Claimant::Agent(..))
     }
 
     /// Checks a departing local packet, and returns whether the firmware may reply to it.

@@ -9,6 +9,10 @@
 //! | A packet: [`receive`](Engine::receive) | At most one [`Event`] from each call |
 //! | The end of a transmission: [`returned`](Engine::returned) | Work for passive level: [`has_chores`](Engine::has_chores) |
 //!
+//! Most traffic is single MADs through an open gate, so that has two short cuts:
+//! [`submit_at_once`](Engine::submit_at_once) and [`receive_expected`](Engine::receive_expected).
+//! Each either does what the general calls would, or changes nothing.
+//!
 //! Every call does a bounded amount of work, whatever the engine holds. None walks a table, copies
 //! more than a window of segments or frees a large block. A plain request and its response
 //! allocate nothing.
@@ -24,6 +28,7 @@ mod litter;
 mod local;
 mod packet;
 mod peers;
+mod recent;
 mod route;
 mod segments;
 mod sends;
@@ -36,9 +41,9 @@ mod writes;
 mod tests;
 
 pub use agents::{Applicant, Closing};
-pub use arrivals::Arrival;
+pub use arrivals::{Arrival, Delivery};
 pub use claims::{Claim, Family, MAX_CLAIMS};
-pub use gate::{Departure, Envelope};
+pub use gate::{Departure, Envelope, Passage};
 pub use litter::Directory;
 pub use local::is_sm_info;
 pub use packet::{Headers, Packet};
@@ -50,6 +55,7 @@ pub use writes::{Framing, Rejection, Write};
 use crate::kernel::pool::NoMemory;
 use crate::state::{message::Message, quota::Charge};
 use alloc::vec::Vec;
+use core::hint::cold_path;
 use deadlines::Deadlines;
 use table::{QUEUE, Ring, Table};
 use winmad_abi::record::{Address, Status};
@@ -138,6 +144,7 @@ pub struct Engine<H: Host> {
     sends: Table<sends::Send<H>>,
     /// What each account has paid for the table's pages, which outlast the sends that they were made for.
     page_charges: Vec<Charge>,
+    recent: recent::Recent,
     send_deadlines: Deadlines,
     /// How many of the sends are control packets.
     controls: u32,
@@ -173,6 +180,7 @@ impl<H: Host> Engine<H> {
             retired: Ring::default(),
             sends: Table::new(8192, seed)?,
             page_charges: Vec::new(),
+            recent: recent::Recent::EMPTY,
             send_deadlines: Deadlines::new()?,
             controls: 0,
             gate: gate::Gate::new(seed)?,
@@ -215,6 +223,7 @@ impl<H: Host> Engine<H> {
 
     /// Does a little of the work that is due.
     pub fn step(&mut self) -> Option<Event<H>> {
+        self.file_recent();
         let event = self.do_due_work();
         let of_entries = self
             .send_deadlines
@@ -275,14 +284,18 @@ impl<H: Host> Engine<H> {
     #[inline]
     fn wake_by(&mut self, time: Micros) {
         if time < self.wake_at {
+            cold_path();
             self.wake_at = time;
             self.has_news = true;
         }
     }
 
-    #[inline]
     fn set_send_deadline(&mut self, id: Id, time: Micros) {
-        self.send_deadlines.set(&mut self.sends, id, time);
+        if let Some(send) = self.sends.get_mut(id)
+            && !send.note_deadline(time)
+        {
+            self.send_deadlines.set(&mut self.sends, id, time);
+        }
         self.wake_by(time);
     }
 

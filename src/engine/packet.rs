@@ -1,6 +1,7 @@
 //! The 256 bytes on the wire, and what can be told from them alone.
 
 use super::table::{Id, Key};
+use crate::state::send::unstamp;
 use winmad_abi::mad::{self, MadHeader, RmppHeader, class, method};
 use winmad_abi::record::Address;
 use winmad_abi::register::RmppMode;
@@ -76,6 +77,13 @@ impl Packet {
     pub fn headers_mut(&mut self) -> &mut Headers {
         let Split(headers, _) = transmute_mut!(self);
         headers
+    }
+
+    /// Copies the packet without the half of its TID that IBAL is to stamp.
+    #[inline(always)]
+    pub fn copy_unstamped(&self, to: &mut Self) {
+        to.clone_from(self);
+        unstamp(&mut to.common);
     }
 
     /// Bytes 36 to 39, which end in the OUI of a vendor's MAD.
@@ -173,11 +181,6 @@ pub fn has_rmpp(mode: RmppMode, class: u8) -> bool {
         RmppMode::STANDARD => class::standard_rmpp_header_size(class).is_some(),
         _ => false,
     }
-}
-
-/// Whether IBAL puts the sending service's number in the high half of the TID.
-pub fn is_stamped(header: &MadHeader) -> bool {
-    !header.is_response() && header.class != class::COMMUNICATION
 }
 
 pub fn high_half(header: &MadHeader) -> u32 {

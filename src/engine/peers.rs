@@ -75,7 +75,6 @@ impl Peers {
         self.invited = self.invited + new.invited - counted.invited;
         *counted = new;
         if peer.usage.transfers == 0 {
-            self.table.unindex(id);
             self.table.remove(id);
         }
     }

@@ -3,15 +3,18 @@
 //! At most one of its packets is with IBAL at a time, since IBAL's queue can swap neighbours.
 
 use super::agents::Phase;
+use super::gate::Returned;
 use super::packet::{Control, Headers, Packet, Violation};
+use super::recent::Unfiled;
 use super::route::Route;
 use super::segments::Segments;
 use super::table::{Id, Table};
 use super::wait::{Awaited, Wait};
-use super::{Engine, Event, Host, MILLISECOND, Micros, Report};
+use super::{Engine, Event, Host, MILLISECOND, Micros, NEVER, Report};
 use crate::kernel::pool::{NoMemory, VecExt};
 use crate::state::quota::{Charge, Priority};
 use winmad_abi::record::{Address, Status};
+use zerocopy::FromZeros;
 
 /// IBAL returns a packet that may be local only at a tick of the clock, up to this long after it left.
 const RETURN_DELAY: Micros = 32 * MILLISECOND;
@@ -41,8 +44,12 @@ pub(super) enum Cost<H: Host> {
 }
 
 pub(super) struct Send<H: Host> {
+    /// As written, with the high half of the TID too.
+    pub head: Packet,
+    pub address: Address,
     pub agent: Id,
     pub lane: Id,
+    pub unfiled: Option<Unfiled>,
     /// Taken when the send ends. A control packet never has one.
     pub outcome: Option<H::Outcome>,
     pub element: Option<H::Element>,
@@ -60,25 +67,25 @@ pub(super) struct Send<H: Host> {
     pub responses_begun: u8,
     /// Whether another client of IBAL would take it, if it is a local SMInfo.
     pub has_foreign_manager: bool,
-    pub address: Address,
-    /// As written, with the high half of the TID too.
-    pub head: Packet,
     pub cost: Cost<H>,
 }
 
 impl<H: Host> Send<H> {
-    /// A send whose first packet is about to be queued.
+    /// A send whose first packet is about to be queued. Its message is [loaded](Self::load) once it
+    /// is in its table, or that would be copied twice.
     #[inline(always)]
     pub fn new(
-        (agent, lane): (Id, Id),
-        (head, address): (&Packet, &Address),
+        (agent, lane, unfiled): (Id, Id, Unfiled),
         outcome: Option<H::Outcome>,
         wait: Wait,
         cost: Cost<H>,
     ) -> Self {
         Self {
+            head: Packet::new_zeroed(),
+            address: Address::new_zeroed(),
             agent,
             lane,
+            unfiled: Some(unfiled),
             outcome,
             element: None,
             place: Place::Queued,
@@ -91,10 +98,45 @@ impl<H: Host> Send<H> {
             refused: false,
             responses_begun: 0,
             has_foreign_manager: false,
-            address: *address,
-            head: head.clone(),
             cost,
         }
+    }
+
+    #[inline(always)]
+    pub fn load(&mut self, head: &Packet, address: &Address) {
+        self.address = *address;
+        self.head.clone_from(head);
+    }
+
+    /// Whether it is one packet that is in no ring, and has no response under way.
+    #[inline(always)]
+    pub fn is_simple(&self) -> bool {
+        self.unfiled.is_some() && self.segments.is_none() && self.response == Id::NONE
+    }
+
+    /// Keeps a deadline for when the send is filed. Returns false if it already is.
+    #[inline(always)]
+    pub fn note_deadline(&mut self, deadline: Micros) -> bool {
+        let Some(unfiled) = &mut self.unfiled else {
+            return false;
+        };
+        unfiled.deadline = deadline;
+        true
+    }
+
+    /// When its latest packet left, given that IBAL has returned it `now`.
+    #[inline(always)]
+    pub fn left_at(&self, now: Micros) -> Micros {
+        match self.route {
+            Route::Wire => now,
+            _ => self.entered.max(now.saturating_sub(RETURN_DELAY)),
+        }
+    }
+
+    /// Starts a wait at `since`, and returns its deadline.
+    #[inline(always)]
+    pub fn start_wait(&mut self, awaited: Awaited, since: Micros) -> Micros {
+        since.saturating_add(self.wait.start(awaited))
     }
 
     /// Whether it has segments that are not acknowledged.
@@ -103,7 +145,6 @@ impl<H: Host> Send<H> {
     }
 
     /// What it waits for once its packets are out, if anything.
-    #[inline(always)]
     fn awaited(&self) -> Option<Awaited> {
         match &self.segments {
             _ if self.response != Id::NONE => Some(Awaited::Segment),
@@ -162,24 +203,19 @@ impl<H: Host> Engine<H> {
             return;
         }
         self.reserve_send(agent_id, Priority::Essential);
-        let agent = self.agents.get_mut(agent_id);
-        let Some(agent) = agent.filter(|agent| agent.phase == Phase::Open) else {
+        let agent = self.agents.get(agent_id);
+        if agent.is_none_or(|agent| agent.phase != Phase::Open) {
             return;
-        };
+        }
         let Some(vacancy) = self.sends.vacancy() else {
             return;
         };
-        let (lane, packet) = (self.gate.control_lane, answered.answer(control));
-        let id = vacancy.insert(Send::new(
-            (agent_id, lane),
-            (&packet, source),
-            None,
-            Wait::NONE,
-            Cost::Control,
-        ));
-        agent.sends_in_table += 1;
-        self.sends.push_back(&mut agent.sends, id);
+        let lane = self.gate.control_lane;
+        let owners = (agent_id, lane, self.recent.next());
+        let (id, send) = vacancy.insert(Send::new(owners, None, Wait::NONE, Cost::Control));
+        send.load(&answered.answer(control), source);
         self.controls += 1;
+        self.add_recent(id);
         self.join_queue(id, lane);
     }
 
@@ -188,42 +224,27 @@ impl<H: Host> Engine<H> {
         if let Some(send) = self.sends.get_mut(id) {
             send.place = Place::Queued;
             let (lane, patience) = (send.lane, send.wait.left());
-            self.queue_packet(id, lane, patience);
-        }
-    }
-
-    /// Puts a packet at the gate. The deadline is for one that IBAL never returns.
-    #[inline(always)]
-    pub(super) fn queue_packet(&mut self, id: Id, lane: Id, patience: Micros) {
-        self.join_queue(id, lane);
-        if patience > 0 {
-            self.set_send_deadline(id, self.now.saturating_add(patience));
+            self.join_queue(id, lane);
+            // This is for a packet that IBAL never returns.
+            if patience > 0 {
+                self.set_send_deadline(id, self.now.saturating_add(patience));
+            }
         }
     }
 }
 
 /// Going on.
 impl<H: Host> Engine<H> {
-    /// Goes on with a send whose packet IBAL has returned.
-    #[inline(always)]
-    pub(super) fn transmitted(&mut self, id: Id, result: Result<(), Status>) -> Option<Event<H>> {
+    /// Goes on with a send whose packet IBAL has returned, and gives its outcome if that ends it.
+    #[inline(never)]
+    pub(super) fn transmitted(&mut self, id: Id, has_failed: bool) -> Option<H::Outcome> {
         let send = self.sends.get(id)?;
-        if send.outcome.is_none() {
-            self.end(id);
-            return None;
-        }
         // A response shows that the packet left, whatever IBAL says.
-        if send.awaited().is_none() || result.is_err() && send.response == Id::NONE {
-            return self.report_end(id, result.err());
+        let has_failed = has_failed && send.response == Id::NONE;
+        if has_failed || send.outcome.is_none() || send.awaited().is_none() {
+            return self.end(id);
         }
-        let left_at = match send.route {
-            Route::Wire => self.now,
-            _ => send.entered.max(self.now.saturating_sub(RETURN_DELAY)),
-        };
-        match &send.segments {
-            None if send.response == Id::NONE => self.start_wait(id, left_at),
-            _ => self.go_on(id, left_at),
-        }
+        self.go_on(id, send.left_at(self.now));
         None
     }
 
@@ -244,15 +265,10 @@ impl<H: Host> Engine<H> {
             Place::Idle => {}
             _ => return,
         }
-        self.start_wait(id, since);
-    }
-
-    #[inline(always)]
-    fn start_wait(&mut self, id: Id, since: Micros) {
         if let Some(send) = self.sends.get_mut(id)
             && let Some(awaited) = send.awaited()
         {
-            let deadline = since.saturating_add(send.wait.start(awaited));
+            let deadline = send.start_wait(awaited, since);
             self.set_send_deadline(id, deadline);
         }
     }
@@ -295,7 +311,6 @@ impl<H: Host> Engine<H> {
 
 /// Ending.
 impl<H: Host> Engine<H> {
-    #[inline]
     pub(super) fn report_end(&mut self, id: Id, failure: Option<Status>) -> Option<Event<H>> {
         let agent = self.sends.get(id)?.agent;
         let outcome = self.end(id)?;
@@ -303,21 +318,23 @@ impl<H: Host> Engine<H> {
     }
 
     /// Ends a send, and gives its outcome to the first caller only.
-    #[inline]
+    #[inline(never)]
     pub(super) fn end(&mut self, id: Id) -> Option<H::Outcome> {
-        self.sends.unindex(id);
-        self.send_deadlines.cancel(&mut self.sends, id);
         let send = self.sends.get_mut(id)?;
         let (outcome, place) = (send.outcome.take(), send.place);
         let response = core::mem::take(&mut send.response);
+        if !send.note_deadline(NEVER) {
+            self.send_deadlines.cancel(&mut self.sends, id);
+        }
         if response != Id::NONE {
             self.forget_transfer(response);
         }
         if place == Place::Queued {
             self.leave_queue(id, false);
         }
-        if matches!(place, Place::Queued | Place::Idle) {
-            self.free(id);
+        match place {
+            Place::Queued | Place::Idle => _ = self.free(id),
+            Place::Inside(_) | Place::Answered => self.sends.unindex(id),
         }
         outcome
     }
@@ -338,26 +355,35 @@ impl<H: Host> Engine<H> {
         outcome
     }
 
+    /// Removes a send that is not queued and has no filed deadline, and returns the caller's parts of it.
     #[inline(always)]
-    fn free(&mut self, id: Id) {
-        let Some(send) = self.sends.get_mut(id) else {
-            return;
+    pub(super) fn free(&mut self, id: Id) -> Returned<H> {
+        let Some(Send {
+            agent,
+            unfiled,
+            cost,
+            segments,
+            element,
+            outcome,
+            ..
+        }) = self.sends.remove(id)
+        else {
+            return (None, None);
         };
-        let agent_id = send.agent;
-        self.controls -= u32::from(matches!(send.cost, Cost::Control));
-        if let Some(body) = send.segments.as_mut().and_then(|all| all.body.take()) {
+        match unfiled {
+            Some(unfiled) => self.recent.forget(unfiled),
+            None => self.unfile(id, agent),
+        }
+        match cost {
+            Cost::Write(charge) => drop(charge),
+            Cost::Control => self.controls -= 1,
+        }
+        if let Some(body) = segments.and_then(|segments| segments.body) {
             self.discard(body);
         }
-        if let Some(agent) = self.agents.get_mut(agent_id) {
-            self.sends.unlink(&mut agent.sends, id);
-            agent.sends_in_table -= 1;
-            if agent.phase == Phase::Closed {
-                self.retire_if_unused(agent_id);
-            }
-        }
-        self.sends.remove(id);
         if self.sends.can_shrink() {
-            self.note_idleness();
+            self.start_idling();
         }
+        (element, outcome)
     }
 }

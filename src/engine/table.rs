@@ -5,6 +5,7 @@
 
 use crate::kernel::pool::{NoMemory, VecExt, try_array, try_zeroed};
 use alloc::{boxed::Box, vec::Vec};
+use core::hint::cold_path;
 
 const PAGE: usize = 32;
 
@@ -68,6 +69,15 @@ struct Link {
     next: Id,
 }
 
+impl Link {
+    fn alone(id: Id) -> Self {
+        Self {
+            previous: id,
+            next: id,
+        }
+    }
+}
+
 /// When an entry is due, and where [`Deadlines`](super::deadlines::Deadlines) has filed it.
 #[derive(Clone, Copy, Default)]
 pub struct Due {
@@ -85,9 +95,28 @@ struct Entry<T> {
     due: Due,
 }
 
+impl<T> Entry<T> {
+    /// Takes away its key if that needs no other entry, and returns whether it now has none.
+    #[inline(always)]
+    fn unindex_if_alone(&mut self, id: Id, buckets: &mut [u32]) -> bool {
+        let same_key = &mut self.links[SAME_KEY];
+        if same_key.next == Id::NONE {
+            return true;
+        }
+        match buckets.get_mut(self.bucket as usize) {
+            Some(first) if *first == id.0 && same_key.next == id => {
+                *first = self.chain.0;
+                *same_key = Link::default();
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
 type Page<T> = Box<[Entry<T>; PAGE]>;
 
-/// A list of pages, outside its table. Making or dropping a long one is too much work for dispatch level.
+/// A list of pages. Making or dropping a long one is too much work for dispatch level.
 pub struct Pages<T>(Vec<Page<T>>);
 
 impl<T> Pages<T> {
@@ -97,10 +126,22 @@ impl<T> Pages<T> {
         pages.try_reserve_exact(entries / PAGE)?;
         Ok(Self(pages))
     }
+
+    #[inline]
+    fn entry(&self, id: Id) -> Option<&Entry<T>> {
+        let (page, index) = id.place();
+        self.0.get(page)?.get(index)
+    }
+
+    #[inline]
+    fn entry_mut(&mut self, id: Id) -> Option<&mut Entry<T>> {
+        let (page, index) = id.place();
+        self.0.get_mut(page)?.get_mut(index)
+    }
 }
 
 pub struct Table<T> {
-    pages: Vec<Page<T>>,
+    pages: Pages<T>,
     vacant: Id,
     len: usize,
     /// Each chains the oldest entries of its keys, so that many entries with one key slow no other.
@@ -116,13 +157,14 @@ pub struct Vacancy<'a, T> {
     len: &'a mut usize,
 }
 
-impl<T> Vacancy<'_, T> {
+impl<'a, T> Vacancy<'a, T> {
     #[inline(always)]
-    pub fn insert(self, value: T) -> Id {
-        // A vacant entry has nothing to drop.
-        core::mem::forget(self.entry.value.replace(value));
+    pub fn insert(self, value: T) -> (Id, &'a mut T) {
         *self.len += 1;
-        core::mem::replace(self.vacant, self.entry.chain)
+        let id = core::mem::replace(self.vacant, self.entry.chain);
+        // A vacant entry has nothing to drop.
+        core::mem::forget(self.entry.value.take());
+        (id, self.entry.value.get_or_insert(value))
     }
 }
 
@@ -136,7 +178,7 @@ impl<T> Table<T> {
         let mut buckets = try_zeroed(buckets)?;
         buckets.fill(Id::NONE.0);
         Ok(Self {
-            pages: Vec::new(),
+            pages: Pages(Vec::new()),
             vacant: Id::NONE,
             len: 0,
             buckets,
@@ -151,7 +193,7 @@ impl<T> Table<T> {
     }
 
     pub fn has_pages(&self) -> bool {
-        !self.pages.is_empty()
+        !self.pages.0.is_empty()
     }
 
     /// Whether the next insertion has to allocate.
@@ -170,50 +212,55 @@ impl<T> Table<T> {
 
     pub fn insert(&mut self, value: T) -> Result<Id, NoMemory> {
         self.reserve()?;
-        Ok(self.vacancy().ok_or(NoMemory)?.insert(value))
+        Ok(self.vacancy().ok_or(NoMemory)?.insert(value).0)
     }
 
     /// The place that [`reserve`](Self::reserve) has made, so that a large value can be built in it.
     #[inline(always)]
     pub fn vacancy(&mut self) -> Option<Vacancy<'_, T>> {
-        let (page, index) = self.vacant.place();
         Some(Vacancy {
-            entry: self.pages.get_mut(page)?.get_mut(index)?,
+            entry: self.pages.entry_mut(self.vacant)?,
             vacant: &mut self.vacant,
             len: &mut self.len,
         })
     }
 
-    /// Drops an entry, which the caller has taken out of the index and of every ring.
+    /// Removes an entry and its key. The caller takes it out of its rings before the next insertion.
     #[inline(always)]
-    pub fn remove(&mut self, id: Id) {
-        let vacant = self.vacant;
-        if let Some(entry) = self.entry_mut(id).filter(|entry| entry.value.is_some()) {
-            entry.value = None;
-            entry.chain = vacant;
-            self.vacant = id;
-            self.len -= 1;
+    pub fn remove(&mut self, id: Id) -> Option<T> {
+        let entry = self.pages.entry_mut(id)?;
+        let value = entry.value.take()?;
+        if entry.unindex_if_alone(id, &mut self.buckets) {
+            entry.chain = self.vacant;
+        } else {
+            self.unindex_among_others(id);
+            if let Some(entry) = self.pages.entry_mut(id) {
+                entry.chain = self.vacant;
+            }
         }
+        self.vacant = id;
+        self.len -= 1;
+        Some(value)
     }
 
     #[inline]
     pub fn get(&self, id: Id) -> Option<&T> {
-        self.entry(id)?.value.as_ref()
+        self.pages.entry(id)?.value.as_ref()
     }
 
     #[inline]
     pub fn get_mut(&mut self, id: Id) -> Option<&mut T> {
-        self.entry_mut(id)?.value.as_mut()
+        self.pages.entry_mut(id)?.value.as_mut()
     }
 
     #[inline]
     pub fn due(&mut self, id: Id) -> Option<&mut Due> {
-        Some(&mut self.entry_mut(id)?.due)
+        Some(&mut self.pages.entry_mut(id)?.due)
     }
 
     /// Whether the table is empty, and has more than the page that light traffic needs.
     pub fn can_shrink(&self) -> bool {
-        self.len == 0 && self.pages.len() > 1
+        self.len == 0 && self.pages.0.len() > 1
     }
 
     pub fn shrink(&mut self) -> Pages<T> {
@@ -221,25 +268,25 @@ impl<T> Table<T> {
             return Pages(Vec::new());
         }
         self.vacant = Id::NONE;
-        Pages(core::mem::take(&mut self.pages))
+        Pages(core::mem::take(&mut self.pages.0))
     }
 
     /// Whether the list of pages is growing too long to be moved again under a lock.
     pub fn needs_directory(&self, entries: usize) -> bool {
-        self.pages.len() >= MANY_PAGES && self.pages.capacity() < entries / PAGE
+        self.pages.0.len() >= MANY_PAGES && self.pages.0.capacity() < entries / PAGE
     }
 
     /// Moves the list of pages into a longer one, and returns the old one.
     pub fn adopt(&mut self, Pages(mut directory): Pages<T>) -> Pages<T> {
-        if directory.try_append(&mut self.pages).is_ok() {
-            core::mem::swap(&mut self.pages, &mut directory);
+        if directory.try_append(&mut self.pages.0).is_ok() {
+            core::mem::swap(&mut self.pages.0, &mut directory);
         }
         Pages(directory)
     }
 
     #[cold]
     fn add_page(&mut self) -> Result<(), NoMemory> {
-        let first = u32::try_from(self.pages.len() * PAGE).map_err(|_| NoMemory)?;
+        let first = u32::try_from(self.pages.0.len() * PAGE).map_err(|_| NoMemory)?;
         let page = try_array(|index| Entry {
             value: None,
             links: [Link::default(); 4],
@@ -251,21 +298,9 @@ impl<T> Table<T> {
             key: [0; 3],
             due: Due::default(),
         })?;
-        self.pages.try_push(page)?;
+        self.pages.0.try_push(page)?;
         self.vacant = Id(first);
         Ok(())
-    }
-
-    #[inline]
-    fn entry(&self, id: Id) -> Option<&Entry<T>> {
-        let (page, index) = id.place();
-        self.pages.get(page)?.get(index)
-    }
-
-    #[inline]
-    fn entry_mut(&mut self, id: Id) -> Option<&mut Entry<T>> {
-        let (page, index) = id.place();
-        self.pages.get_mut(page)?.get_mut(index)
     }
 }
 
@@ -273,11 +308,12 @@ impl<T> Table<T> {
 impl<T> Table<T> {
     #[inline]
     pub fn is_linked<const KIND: usize>(&self, id: Id) -> bool {
-        self.entry(id)
+        self.pages
+            .entry(id)
             .is_some_and(|entry| entry.links[KIND].next != Id::NONE)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn push_back<const KIND: usize>(&mut self, ring: &mut Ring<KIND>, id: Id) {
         let link = match self.link::<KIND>(ring.0) {
             Some(first) => {
@@ -292,10 +328,7 @@ impl<T> Table<T> {
             }
             None => {
                 ring.0 = id;
-                Link {
-                    previous: id,
-                    next: id,
-                }
+                Link::alone(id)
             }
         };
         if let Some(own) = self.link::<KIND>(id) {
@@ -304,7 +337,7 @@ impl<T> Table<T> {
     }
 
     /// Takes an entry out of `ring`. It does nothing for one that is in no ring of that kind.
-    #[inline(always)]
+    #[inline(never)]
     pub fn unlink<const KIND: usize>(&mut self, ring: &mut Ring<KIND>, id: Id) {
         let Some(Link { previous, next }) = self.link::<KIND>(id).map(core::mem::take) else {
             return;
@@ -324,23 +357,9 @@ impl<T> Table<T> {
         }
     }
 
-    /// The entries of a ring, from its first.
-    #[inline]
-    pub fn iter<const KIND: usize>(&self, ring: Ring<KIND>) -> impl Iterator<Item = (Id, &T)> {
-        let mut next = ring.0;
-        core::iter::from_fn(move || {
-            let (id, entry) = (next, self.entry(next)?);
-            next = entry.links[KIND].next;
-            if next == ring.0 {
-                next = Id::NONE;
-            }
-            Some((id, entry.value.as_ref()?))
-        })
-    }
-
     #[inline]
     fn link<const KIND: usize>(&mut self, id: Id) -> Option<&mut Link> {
-        Some(&mut self.entry_mut(id)?.links[KIND])
+        Some(&mut self.pages.entry_mut(id)?.links[KIND])
     }
 }
 
@@ -349,56 +368,82 @@ impl<T> Table<T> {
     /// The entries with a key, oldest first.
     #[inline(always)]
     pub fn find(&self, key: &Key) -> impl Iterator<Item = (Id, &T)> + use<'_, T> {
-        let (_, oldest) = self.search(self.bucket_of(key), key);
-        self.iter(Ring::<SAME_KEY>(oldest))
+        let mut current = self.search(self.bucket_of(key), key).1;
+        let mut oldest = Id::NONE;
+        core::iter::from_fn(move || {
+            let (mut id, mut entry) = current?;
+            if oldest == Id::NONE {
+                oldest = id;
+            } else {
+                id = Some(entry.links[SAME_KEY].next).filter(|&next| next != oldest)?;
+                entry = self.pages.entry(id)?;
+                current = Some((id, entry));
+            }
+            Some((id, entry.value.as_ref()?))
+        })
     }
 
     /// The oldest entry with a key.
+    #[inline(always)]
     pub fn find_first(&self, key: &Key) -> Option<(Id, &T)> {
-        self.find(key).next()
+        let (id, entry) = self.search(self.bucket_of(key), key).1?;
+        Some((id, entry.value.as_ref()?))
     }
 
     /// Gives a key to an entry that has none.
     #[inline(always)]
     pub fn index(&mut self, id: Id, key: Key) {
         let bucket = self.bucket_of(&key);
-        let (last, oldest) = self.search(bucket, &key);
-        if let Some(entry) = self.entry_mut(id) {
-            entry.key = key;
-            entry.bucket = bucket;
-            entry.chain = Id::NONE;
+        let oldest = self.search(bucket, &key).1.map(|(oldest, _)| oldest);
+        let (Some(entry), Some(first)) = (
+            self.pages.entry_mut(id),
+            self.buckets.get_mut(bucket as usize),
+        ) else {
+            return;
+        };
+        entry.key = key;
+        entry.bucket = bucket;
+        if let Some(oldest) = oldest {
+            cold_path();
+            return self.push_back(&mut Ring::<SAME_KEY>(oldest), id);
         }
-        self.push_back(&mut Ring::<SAME_KEY>(oldest), id);
-        if oldest == Id::NONE {
-            self.chain_after(bucket, last, id);
-        }
+        // The newest key goes first, since it is the likeliest to be looked for.
+        entry.chain = Id(core::mem::replace(first, id.0));
+        entry.links[SAME_KEY] = Link::alone(id);
     }
 
     /// Takes away an entry's key, if it has one.
-    #[inline(always)]
     pub fn unindex(&mut self, id: Id) {
-        if self.is_linked::<SAME_KEY>(id) {
-            self.remove_key(id);
+        if let Some(entry) = self.pages.entry_mut(id)
+            && !entry.unindex_if_alone(id, &mut self.buckets)
+        {
+            self.unindex_among_others(id);
         }
     }
 
-    #[inline(always)]
-    fn remove_key(&mut self, id: Id) {
-        let Some(entry) = self.entry(id) else {
+    #[cold]
+    fn unindex_among_others(&mut self, id: Id) {
+        let Some(entry) = self.pages.entry(id) else {
             return;
         };
         let (bucket, mut follower) = (entry.bucket, entry.chain);
-        let (before, oldest) = self.search(bucket, &entry.key);
+        let (before, Some((oldest, _))) = self.search(bucket, &entry.key) else {
+            return;
+        };
         let mut same_key = Ring::<SAME_KEY>(oldest);
         self.unlink(&mut same_key, id);
         if oldest != id {
             return;
         }
-        if let Some(successor) = self.entry_mut(same_key.0) {
+        if let Some(successor) = self.pages.entry_mut(same_key.0) {
             successor.chain = follower;
             follower = same_key.0;
         }
-        self.chain_after(bucket, before, follower);
+        if let Some(entry) = self.pages.entry_mut(before) {
+            entry.chain = follower;
+        } else if let Some(first) = self.buckets.get_mut(bucket as usize) {
+            *first = follower.0;
+        }
     }
 
     #[inline]
@@ -410,25 +455,18 @@ impl<T> Table<T> {
 
     /// Returns the entry before the key's oldest in its bucket, and that oldest.
     #[inline(always)]
-    fn search(&self, bucket: u32, key: &Key) -> (Id, Id) {
-        let mut before = Id::NONE;
-        let mut id = self
-            .buckets
-            .get(bucket as usize)
-            .map_or(Id::NONE, |&first| Id(first));
-        while let Some(entry) = self.entry(id).filter(|entry| entry.key != *key) {
-            before = id;
-            id = entry.chain;
+    fn search(&self, bucket: u32, key: &Key) -> (Id, Option<(Id, &Entry<T>)>) {
+        let Some(&first) = self.buckets.get(bucket as usize) else {
+            return (Id::NONE, None);
+        };
+        let (mut before, mut id) = (Id::NONE, Id(first));
+        while let Some(entry) = self.pages.entry(id) {
+            // Compared as arrays, both keys would have to be in memory.
+            if entry.key[0] == key[0] && entry.key[1] == key[1] && entry.key[2] == key[2] {
+                return (before, Some((id, entry)));
+            }
+            (before, id) = (id, entry.chain);
         }
-        (before, id)
-    }
-
-    #[inline]
-    fn chain_after(&mut self, bucket: u32, before: Id, id: Id) {
-        if let Some(entry) = self.entry_mut(before) {
-            entry.chain = id;
-        } else if let Some(first) = self.buckets.get_mut(bucket as usize) {
-            *first = id.0;
-        }
+        (before, None)
     }
 }

@@ -1,14 +1,16 @@
 //! Taking a message from a program: how it is framed, and what makes it a send.
 
 use super::agents::Phase;
+use super::gate::Gate;
 use super::packet::{self, Packet};
 use super::route::Route;
 use super::segments::{Body, Segments};
 use super::sends::{Cost, MAX_SAME_KEY, Send};
 use super::table::{Id, Key};
 use super::wait::Wait;
-use super::{Engine, Host};
-use crate::state::quota::Priority;
+use super::{Engine, Host, Passage};
+use crate::state::{quota::Priority, send::is_stamped};
+use core::hint::cold_path;
 use winmad_abi::mad::{self, RmppHeader, class, method};
 use winmad_abi::record::{Address, Header};
 use winmad_abi::register::RmppMode;
@@ -78,81 +80,144 @@ impl Framing {
 impl<H: Host> Engine<H> {
     /// Whether [`submit`](Self::submit) would take a message now, given memory.
     #[inline(always)]
-    pub fn check(&self, agent_id: Id, head: &Packet, to: &Address) -> Result<Key, Rejection> {
+    pub fn check(&self, agent_id: Id, head: &Packet, to: &Address) -> Result<(), Rejection> {
         let agent = self.agents.get(agent_id);
         let Some(agent) = agent.filter(|agent| agent.phase == Phase::Open && !self.gate.shut)
         else {
             return Err(Rejection::Closed);
         };
         let mode = agent.info.mode;
-        let key = if head.common.is_response() {
-            packet::response_key(&head.common, to)
-        } else {
-            packet::request_key(agent_id, mode, &head.common)
-        };
-        if mode != RmppMode::DEFAULT && !(mode == RmppMode::USER && head.is_active()) {
-            let mut same_key = self.sends.find(&key).take(MAX_SAME_KEY);
-            if same_key.any(|(_, send)| send.agent == agent_id) {
-                return Err(Rejection::DuplicateTid);
-            }
+        if mode != RmppMode::DEFAULT && self.is_duplicate(agent_id, mode, head, to) {
+            return Err(Rejection::DuplicateTid);
         }
-        Ok(key)
-    }
-
-    /// Takes responsibility for a write's outcome, or gives the write back.
-    #[inline(always)]
-    pub fn submit<'a>(
-        &mut self,
-        agent_id: Id,
-        write: Write<'a, H>,
-    ) -> Result<(), (Rejection, Write<'a, H>)> {
-        let (common, address) = (&write.head.common, &write.header.address);
-        self.reserve_send(agent_id, Priority::Normal);
-        let key = match self.check(agent_id, write.head, address) {
-            Ok(key) => key,
-            Err(rejection) => return Err((rejection, write)),
-        };
-        let (Some(agent), Some(vacancy)) = (self.agents.get_mut(agent_id), self.sends.vacancy())
-        else {
-            return Err((Rejection::NoMemory, write));
-        };
-        if packet::is_stamped(common) {
-            agent.high_half = packet::high_half(common);
-        }
-        let wait = Wait::new(
-            write.header,
-            agent.info.mode,
-            write.framing == Framing::Segmented,
-        );
-        let (patience, lane) = (wait.left(), agent.lane);
-        let id = vacancy.insert(Send {
-            has_foreign_manager: write.has_foreign_manager,
-            ..Send::new(
-                (agent_id, lane),
-                (write.head, address),
-                Some(write.outcome),
-                wait,
-                Cost::Write(write.charge),
-            )
-        });
-        agent.sends_in_table += 1;
-        self.sends.push_back(&mut agent.sends, id);
-        if write.framing == Framing::Segmented {
-            self.segment(id, write.header.length, write.body);
-        }
-        // A local MAD's reply opens the gate, even if the program wants none.
-        let is_local = || Route::of(write.head, address, &self.port) == Route::Local;
-        if patience > 0 || !common.is_response() && is_local() {
-            self.sends.index(id, key);
-        }
-        self.queue_packet(id, lane, patience);
         Ok(())
     }
 
+    /// Whether Linux would refuse a message for its TID.
     #[inline(never)]
-    fn segment(&mut self, id: Id, length: u32, body: Option<Body>) {
-        if let Some(send) = self.sends.get_mut(id) {
-            send.segments = Some(Segments::new(send.head.common.class, length, body));
+    fn is_duplicate(&self, agent: Id, mode: RmppMode, head: &Packet, to: &Address) -> bool {
+        if mode == RmppMode::USER && head.is_active() {
+            return false;
         }
+        let same_key = self.sends.find(&key_of(agent, mode, head, to));
+        same_key
+            .take(MAX_SAME_KEY)
+            .any(|(_, send)| send.agent == agent)
+    }
+
+    /// Takes responsibility for a write's outcome, or gives the write back.
+    pub fn submit<'a>(
+        &mut self,
+        agent: Id,
+        mut write: Write<'a, H>,
+    ) -> Result<(), (Rejection, Write<'a, H>)> {
+        let (head, header, framing) = (write.head, write.header, write.framing);
+        let mut body = write.body.take();
+        // A local MAD's reply opens the gate, even if the program wants none.
+        let is_local = Route::of(head, &header.address, &self.port) == Route::Local;
+        let has_reply = is_local && !head.common.is_response();
+        self.reserve_send(agent, Priority::Normal);
+        let accepted = self.accept(agent, write, has_reply, |_, _, send| {
+            if framing == Framing::Segmented {
+                send.segments = Some(Segments::new(head.common.class, header.length, body.take()));
+            }
+        });
+        let (id, lane) = accepted.map_err(|(why, write)| (why, Write { body, ..write }))?;
+        self.join_queue(id, lane);
+        Ok(())
+    }
+
+    /// Takes a single MAD for another port through the gate, if it need not wait. The caller has
+    /// written its packet with [`Packet::copy_unstamped`], and next gives that to IBAL.
+    ///
+    /// It stands for [`submit`](Self::submit), [`depart`](Self::depart), [`fill`](Self::fill)
+    /// and [`keep_element`](Self::keep_element), and takes the `element` only if it succeeds.
+    #[inline(always)]
+    pub fn submit_at_once<'a>(
+        &mut self,
+        agent: Id,
+        write: Write<'a, H>,
+        element: &mut Option<H::Element>,
+    ) -> Result<Passage, Write<'a, H>> {
+        let route = Route::of(write.head, &write.header.address, &self.port);
+        if write.framing != Framing::Single || route == Route::Local || self.gate.has_waiting() {
+            return Err(write);
+        }
+        let (Some(route), now) = (self.gate.admits(route), self.now) else {
+            return Err(write);
+        };
+        let accepted = self.accept(
+            agent,
+            write,
+            false,
+            #[inline(always)]
+            |gate, id, send| {
+                send.element = element.take();
+                gate.let_in(id, send, route, now);
+            },
+        );
+        let (send, _) = accepted.map_err(|(_, write)| write)?;
+        self.watch_for_stall();
+        Ok(Passage {
+            send,
+            may_be_local: route != Route::Wire,
+        })
+    }
+
+    /// Makes a send of a write, in a vacancy that is already there. Returns it, and its lane.
+    #[inline(always)]
+    fn accept<'a>(
+        &mut self,
+        agent_id: Id,
+        write: Write<'a, H>,
+        always_has_reply: bool,
+        finish: impl FnOnce(&mut Gate, Id, &mut Send<H>),
+    ) -> Result<(Id, Id), (Rejection, Write<'a, H>)> {
+        let (head, address) = (write.head, &write.header.address);
+        if let Err(rejection) = self.check(agent_id, head, address) {
+            cold_path();
+            return Err((rejection, write));
+        }
+        let (Some(agent), Some(vacancy)) = (self.agents.get_mut(agent_id), self.sends.vacancy())
+        else {
+            cold_path();
+            return Err((Rejection::NoMemory, write));
+        };
+        let (mode, lane) = (agent.info.mode, agent.lane);
+        if mode == RmppMode::USER && is_stamped(&head.common) {
+            agent.high_half = packet::high_half(&head.common);
+        }
+        let wait = Wait::new(write.header, mode, write.framing == Framing::Segmented);
+        let patience = wait.left();
+        let (id, send) = vacancy.insert(Send::new(
+            (agent_id, lane, self.recent.next()),
+            Some(write.outcome),
+            wait,
+            Cost::Write(write.charge),
+        ));
+        send.has_foreign_manager = write.has_foreign_manager;
+        finish(&mut self.gate, id, send);
+        send.load(head, address);
+        if patience > 0 {
+            // This is for a packet that IBAL never returns.
+            let deadline = self.now.saturating_add(patience);
+            send.note_deadline(deadline);
+            self.wake_by(deadline);
+        }
+        if patience > 0 || always_has_reply {
+            self.sends.index(id, key_of(agent_id, mode, head, address));
+        }
+        self.add_recent(id);
+        Ok((id, lane))
+    }
+}
+
+/// The key by which whatever answers a message finds its send.
+#[inline(always)]
+fn key_of(agent: Id, mode: RmppMode, head: &Packet, to: &Address) -> Key {
+    if head.common.is_response() {
+        packet::response_key(&head.common, to)
+    } else {
+        packet::request_key(agent, mode, &head.common)
     }
 }

@@ -4,7 +4,7 @@
 //! another process outlives its owner. So a buffer goes with its handle or with its process,
 //! whichever ends first. It is released under the handle's lock, so an exit cannot overtake a close.
 
-use super::send_ring::{QueuedMessage, SendRing};
+use super::send_ring::SendRing;
 use crate::inbox::{Inbox, Rings};
 use crate::kernel::lock::{Mutex, SpinLock};
 use crate::kernel::pinned::{Pinned, UserRange};
@@ -138,7 +138,7 @@ impl Buffers {
         let rings = Rings::new(pages, layout)?;
         // Corrupt rings may lie in the same place, and must be out of use before it is cleared.
         self.inbox.set_rings(None);
-        rings.clear()?;
+        rings.clear();
         *send_ring = Some(SendRing::new(rings.clone()));
         self.inbox.set_rings(Some(rings));
         Ok(())
@@ -147,7 +147,7 @@ impl Buffers {
     /// Gives `submit` each entry that is queued in the send ring.
     pub fn drain_send_ring(
         &self,
-        submit: impl FnMut(&mut Outgoing, &QueuedMessage<'_>) -> Result<(), NtStatus>,
+        submit: impl FnMut(&mut Outgoing, &SendRing) -> Result<(), NtStatus>,
     ) -> Result<(), NtStatus> {
         match &mut *self.send_ring.lock() {
             Some(ring) => ring.drain(submit),

@@ -1,10 +1,10 @@
 //! Sends, from a write or from the send ring.
 
-use super::Handle;
+use super::{Handle, agents::Registered};
 use crate::adapter::{Agent, Unsent};
+use crate::inbox::Admitted;
 use crate::state::send::{Outgoing, SendError, Source};
-use winmad_abi::{NtStatus, record::Header, register::RmppMode};
-use zerocopy::FromBytes;
+use winmad_abi::{NtStatus, register::RmppMode};
 
 /// How a send came, which decides how its failure is reported.
 #[derive(Clone, Copy)]
@@ -26,49 +26,52 @@ impl Origin {
 
 impl Handle {
     /// Sends the input of a write.
+    #[inline(always)]
     pub(super) fn send_written(&self, input: &[u8]) -> Result<(), NtStatus> {
-        let (mut header, message) =
-            Header::read_from_prefix(input).map_err(|_| NtStatus::BUFFER_TOO_SMALL)?;
-        header.length = message.len() as u32;
         let mut send = Outgoing::empty();
-        send.load(&header, 0, &message)?;
-        self.submit(&mut send, &message, Origin::Write)
+        let message = send.load_write(input)?;
+        let registered = self.agents.get(send.header.id);
+        self.submit(&mut send, &message, registered.as_deref(), Origin::Write)
     }
 
     /// Sends what is queued in the send ring.
     pub(super) fn send_queued(&self) -> Result<(), NtStatus> {
-        self.buffers
-            .drain_send_ring(|send, entry| self.submit(send, entry, Origin::Ring))
+        let (mut id, mut registered) = (0, None);
+        self.buffers.drain_send_ring(|send, entry| {
+            // Neighbours are mostly one agent's. If that has gone meanwhile, it admits nothing.
+            if send.header.id != id {
+                id = send.header.id;
+                registered = self.agents.get(id);
+            }
+            self.submit(send, entry, registered.as_deref(), Origin::Ring)
+        })
     }
 
     /// Sends a message. One that fails does so once: with a status, or else with a record.
+    #[inline(always)]
     fn submit(
         &self,
         send: &mut Outgoing,
         source: &impl Source,
+        registered: Option<&Registered>,
         origin: Origin,
     ) -> Result<(), NtStatus> {
-        let Some(registered) = self.agents.get(send.header.id) else {
+        let Some(registered) = registered else {
+            send.drop_high_half();
             return self.refuse(send, None, SendError::UnknownAgent, origin);
         };
-        let (adapter, agent) = (&registered.adapter, &registered.agent);
-        if agent.mode() != RmppMode::DEFAULT {
-            send.restore_high_half();
+        let agent = &*registered.agent;
+        if agent.mode() == RmppMode::DEFAULT {
+            send.drop_high_half();
         }
-        let recipient = agent.recipient();
-        let admitted = match recipient.admit(send) {
+        let admitted = match agent.recipient().admit(send) {
             Ok(admitted) => admitted,
             Err(error) => return self.refuse(send, Some(agent), error, origin),
         };
-        let Err(Unsent(error, outcome)) = adapter.send(agent, send, source, admitted) else {
-            return Ok(());
-        };
-        if let Some(status) = origin.status(error) {
-            recipient.withdraw(outcome);
-            return Err(status);
+        match agent.send_at_once(send, admitted) {
+            Ok(()) => Ok(()),
+            Err(admitted) => send_in_turn(registered, send, source, admitted, origin),
         }
-        agent.end_send(outcome, Some(error.record_status()));
-        Ok(())
     }
 
     /// Reports a send that was not admitted.
@@ -93,4 +96,25 @@ impl Handle {
         }
         Ok(())
     }
+}
+
+/// Sends an admitted message of any kind, or reports why it cannot go.
+#[cold]
+#[inline(never)]
+fn send_in_turn(
+    Registered { adapter, agent }: &Registered,
+    send: &Outgoing,
+    source: &impl Source,
+    admitted: Admitted,
+    origin: Origin,
+) -> Result<(), NtStatus> {
+    let Err(Unsent(error, outcome)) = adapter.send(agent, send, source, admitted) else {
+        return Ok(());
+    };
+    if let Some(status) = origin.status(error) {
+        agent.recipient().withdraw(outcome);
+        return Err(status);
+    }
+    agent.end_send(outcome, Some(error.record_status()));
+    Ok(())
 }

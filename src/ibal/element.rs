@@ -1,7 +1,7 @@
 //! IBAL's MAD elements. On a RAW service each holds one packet.
 
 use super::interface::Calls;
-use core::{ffi::CStr, mem::ManuallyDrop, ptr::NonNull};
+use core::{ffi::CStr, hint::assert_unchecked, mem::ManuallyDrop, ptr::NonNull};
 use winmad_abi::mad::{self, class};
 use winmad_abi::record::Address;
 use winmad_ibal_sys::{ib_gid_t, ib_grh_t, ib_mad_element_t};
@@ -35,8 +35,6 @@ pub struct Lent<'a>(pub(super) ManuallyDrop<Element<'a>>);
 /// Where and how to send.
 pub struct Envelope<'a> {
     pub address: &'a Address,
-    /// If there is to be a GRH.
-    pub source_gid: Option<[u8; 16]>,
     /// Whether a reply from this port's firmware is to be delivered.
     pub may_be_local: bool,
     /// What the send callback reports.
@@ -45,8 +43,12 @@ pub struct Envelope<'a> {
 
 impl<'a> Element<'a> {
     pub fn packet(&mut self) -> &mut [u8; mad::SIZE] {
-        // SAFETY: the driver owns the buffer, and `self` is borrowed exclusively.
-        unsafe { &mut *self.get().p_mad_buf.cast() }
+        let buffer = self.get().p_mad_buf;
+        // SAFETY: there is a buffer, which the driver owns, and `self` is borrowed exclusively.
+        unsafe {
+            assert_unchecked(!buffer.is_null());
+            &mut *buffer.cast()
+        }
     }
 
     /// The work completion's status, normally 0.
@@ -54,11 +56,11 @@ impl<'a> Element<'a> {
         self.get().status
     }
 
-    /// The source of a received packet, and with a GRH, the GID to which it was sent.
-    #[inline]
-    pub fn source(&self) -> (Address, Option<[u8; 16]>) {
+    /// The source of a received packet, but for its GRH.
+    #[inline(always)]
+    pub fn source(&self) -> Address {
         let raw = self.get();
-        let mut address = Address {
+        Address {
             qpn: u32::from_be(raw.remote_qp).into(),
             qkey: u32::from_be(raw.remote_qkey).into(),
             lid: u16::from_be(raw.remote_lid).into(),
@@ -66,17 +68,23 @@ impl<'a> Element<'a> {
             service_level: raw.remote_sl,
             path_bits: raw.path_bits,
             ..Default::default()
-        };
-        if raw.grh_valid == 0 {
-            return (address, None);
         }
+    }
+
+    pub fn has_grh(&self) -> bool {
+        self.get().grh_valid != 0
+    }
+
+    /// Adds a received packet's GRH to its source, and returns the GID to which it was sent.
+    pub fn read_grh(&self, address: &mut Address) -> [u8; 16] {
+        let raw = self.get();
         // SAFETY: every element has a GRH of its own.
         let grh = unsafe { raw.p_grh.read() };
         address.grh_valid = (raw.grh_valid as u8).max(1);
         address.version_class_flow = u32::from_be(grh.ver_class_flow).into();
         address.hop_limit = grh.hop_limit;
         address.gid = grh.src_gid.raw;
-        (address, Some(grh.dest_gid.raw))
+        grh.dest_gid.raw
     }
 
     /// Ends the filling of a packet that is to be sent.
@@ -102,19 +110,17 @@ impl Drop for Element<'_> {
 }
 
 impl Lent<'_> {
-    /// Gives the element back to IBAL's pool, unless the loan is another's.
-    pub fn put(self, loan: Loan) {
-        if self.0.raw == loan.raw {
+    /// Gives the element back to IBAL's pool, if that is its loan.
+    pub fn put(self, loan: Option<Loan>) {
+        if loan.is_some_and(|loan| loan.raw == self.0.raw) {
             drop(ManuallyDrop::into_inner(self.0));
         }
     }
 
     /// It always has an implicit address vector and no retries, so that a barred adapter refuses it at once.
-    #[inline]
+    #[inline(always)]
     pub(super) fn address(&mut self, envelope: &Envelope<'_>) {
-        let address = envelope.address;
-        // SAFETY: the element is not with IBAL, and its loan reaches only the buffer.
-        let raw = unsafe { self.0.raw.as_mut() };
+        let (address, raw) = (envelope.address, self.raw());
         raw.context1 = envelope.token as usize as _;
         raw.remote_qp = address.qpn.get().to_be();
         raw.remote_qkey = address.qkey.get().to_be();
@@ -125,18 +131,25 @@ impl Lent<'_> {
         raw.resp_expected = envelope.may_be_local.into();
         // With 0, IBAL would divide by zero.
         raw.timeout_ms = envelope.may_be_local.into();
-        if let Some(source) = envelope.source_gid {
-            raw.grh_valid = 1;
-            let grh = ib_grh_t {
-                ver_class_flow: address.version_class_flow.get().to_be(),
-                hop_limit: address.hop_limit,
-                src_gid: ib_gid_t { raw: source },
-                dest_gid: ib_gid_t { raw: address.gid },
-                ..Default::default()
-            };
-            // SAFETY: every element has a GRH of its own.
-            unsafe { raw.p_grh.write(grh) };
-        }
+    }
+
+    pub fn add_grh(&mut self, source: [u8; 16], to: &Address) {
+        let raw = self.raw();
+        raw.grh_valid = 1;
+        let grh = ib_grh_t {
+            ver_class_flow: to.version_class_flow.get().to_be(),
+            hop_limit: to.hop_limit,
+            src_gid: ib_gid_t { raw: source },
+            dest_gid: ib_gid_t { raw: to.gid },
+            ..Default::default()
+        };
+        // SAFETY: every element has a GRH of its own.
+        unsafe { raw.p_grh.write(grh) };
+    }
+
+    fn raw(&mut self) -> &mut ib_mad_element_t {
+        // SAFETY: the element is not with IBAL, and its loan reaches only the buffer.
+        unsafe { self.0.raw.as_mut() }
     }
 }
 

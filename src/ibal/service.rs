@@ -24,10 +24,22 @@ pub trait MadHandler: Send + Sync + 'static {
 
 /// What became of a packet.
 #[derive(Clone, Copy)]
-pub struct Transmission {
-    pub result: Result<(), Status>,
+pub struct Transmission(ib_wc_status_t);
+
+impl Transmission {
+    #[inline(always)]
+    pub fn result(self) -> Result<(), Status> {
+        // A RAW service matches nothing, so a packet that may be local always seems to time out.
+        if self.0 == IB_WCS_SUCCESS || self.is_batched() {
+            return Ok(());
+        }
+        Err(failure(self.0))
+    }
+
     /// Whether IBAL's timer returned it. One DPC then returns all of the service's that are due.
-    pub is_batched: bool,
+    pub fn is_batched(self) -> bool {
+        self.0 == IB_WCS_TIMEOUT_RETRY_ERR
+    }
 }
 
 /// A port's QP0 or QP1.
@@ -206,7 +218,7 @@ impl Service {
 
     /// Hands IBAL a packet, or gives it back with the status of the send's failure record.
     /// Any service's callbacks can run inside, so hold no spin lock.
-    #[inline]
+    #[inline(always)]
     pub fn send<'a>(
         &self,
         mut element: Lent<'a>,
@@ -249,11 +261,7 @@ unsafe extern "win64" fn returned<H: MadHandler>(
     if let Some(raw) = NonNull::new(raw) {
         let element = ManuallyDrop::new(Element { raw, calls });
         let (token, status) = (element.get().context1 as usize as u32, element.status());
-        let transmission = Transmission {
-            result: result_of(status),
-            is_batched: status == IB_WCS_TIMEOUT_RETRY_ERR,
-        };
-        handler.returned(Lent(element), token, transmission);
+        handler.returned(Lent(element), token, Transmission(status));
     }
 }
 
@@ -264,14 +272,14 @@ unsafe extern "win64" fn destroyed<H>(context: *mut c_void) {
     qps.remove();
 }
 
-fn result_of(status: ib_wc_status_t) -> Result<(), Status> {
+#[cold]
+#[inline(never)]
+fn failure(status: ib_wc_status_t) -> Status {
     match status {
-        // A RAW service matches nothing, so a packet that may be local always seems to time out.
-        IB_WCS_SUCCESS | IB_WCS_TIMEOUT_RETRY_ERR => Ok(()),
-        IB_WCS_CANCELED => Err(Status::CANCELLED),
-        IB_WCS_LOCAL_OP_ERR => Err(Status::INVALID_ROUTE),
-        IB_WCS_WR_FLUSHED_ERR => Err(Status::ADAPTER_GONE),
-        _ => Err(Status::HARDWARE_ERROR),
+        IB_WCS_CANCELED => Status::CANCELLED,
+        IB_WCS_LOCAL_OP_ERR => Status::INVALID_ROUTE,
+        IB_WCS_WR_FLUSHED_ERR => Status::ADAPTER_GONE,
+        _ => Status::HARDWARE_ERROR,
     }
 }
 

@@ -11,6 +11,7 @@ use winmad_abi::mad;
 pub struct Backlog {
     kept: Lane,
     expendable: Lane,
+    len: usize,
     next_sequence: u64,
 }
 
@@ -80,7 +81,7 @@ impl Lane {
 
 impl Backlog {
     pub fn len(&self) -> usize {
-        self.kept.len() + self.expendable.len()
+        self.len
     }
 
     pub fn is_empty(&self) -> bool {
@@ -108,6 +109,7 @@ impl Backlog {
     pub fn push(&mut self, mut record: Node<Record>) {
         record.sequence = self.next_sequence;
         self.next_sequence += 1;
+        self.len += 1;
         if record.info.kind.is_expendable() {
             self.expendable.push(record)
         } else {
@@ -124,28 +126,33 @@ impl Backlog {
     }
 
     pub fn pop(&mut self) -> Option<Node<Record>> {
-        if self.front_is_kept() {
-            self.kept.pop_front()
+        let record = if self.front_is_kept() {
+            self.kept.pop_front()?
         } else {
-            self.expendable.pop_front()
-        }
+            self.expendable.pop_front()?
+        };
+        self.len -= 1;
+        Some(record)
     }
 
     /// Removes the newest expendable record, if the backlog is over a limit. It spares the front
     /// one, which a short read may have promised to the client.
     pub fn evict(&mut self, limits: &Limits) -> Option<Node<Record>> {
         let over = self.len() > limits.backlog_records || self.bytes() > limits.backlog_bytes;
-        if over && (self.expendable.len() > 1 || self.front_is_kept()) {
-            self.expendable.pop_back()
-        } else {
-            None
+        if !over || self.expendable.len() <= 1 && !self.front_is_kept() {
+            return None;
         }
+        let record = self.expendable.pop_back()?;
+        self.len -= 1;
+        Some(record)
     }
 
     /// Looks at one more record of each lane, and removes those whose agent has gone.
     /// As many calls as there are records look at them all.
     pub fn sweep(&mut self) -> [Option<Node<Record>>; 2] {
-        [self.kept.sweep(), self.expendable.sweep()]
+        let orphans = [self.kept.sweep(), self.expendable.sweep()];
+        self.len = self.kept.len() + self.expendable.len();
+        orphans
     }
 
     fn bytes(&self) -> u64 {

@@ -245,7 +245,7 @@ impl Shared<Inbox> {
         };
         self.deliver(
             state,
-            &RecordRef::excerpt(info, prefix, message, limit),
+            || RecordRef::excerpt(info, prefix, message, limit),
             None,
         );
     }

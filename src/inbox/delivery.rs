@@ -18,6 +18,7 @@ use crate::kernel::request::{Completion, Reply};
 use crate::kernel::work::{Work, WorkItem};
 use crate::kernel::{driver::System, list::Node, pool::NoMemory, shared::Shared};
 use crate::state::{limits::Limits, quota::Account};
+use core::hint::cold_path;
 use winmad_abi::{NtStatus, notice::Capture};
 
 /// How many steps a pump takes before others get a turn at the lock.
@@ -95,42 +96,51 @@ impl Work for Inbox {
 impl Shared<Inbox> {
     /// Hands a light record straight to a reader if it can, and else queues a copy.
     /// `reserved` is the record of the send that it answers.
+    ///
+    /// Each way out makes the `record` afresh, so that its header is built where it is needed.
     #[inline(always)]
-    pub(super) fn deliver(
+    pub(super) fn deliver<'a>(
         &self,
         mut state: Guard<'_>,
-        record: &RecordRef<'_>,
+        record: impl Fn() -> RecordRef<'a>,
         reserved: Option<Node<Record>>,
     ) {
         let State {
             records, readers, ..
         } = &mut *state;
-        let Some(readers) = readers.as_mut().filter(|_| records.wants(record.agent)) else {
+        let Some(readers) = readers.as_mut().filter(|_| records.wants(record().agent)) else {
+            cold_path();
             return;
         };
         let mut refused = None;
-        if !records.backlog().is_empty() || !record.is_light() {
+        if !records.backlog().is_empty() || !record().is_light() {
             // It takes its turn in the backlog.
         } else if let Some(read) = readers.take_read() {
-            if readers::fits(&read, &record.info) {
+            if readers::fits(&read, &record().info) {
                 if let Some(unused) = reserved {
-                    records.recycle(unused);
+                    records.release(unused);
                 }
                 drop(state);
-                return readers::fill(read, record).complete();
+                return readers::fill(read, &record()).complete();
             }
             // It may see the header only once the record is safely queued.
             refused = readers.put_back(read).err();
-        } else if let Some(space) = readers.claim_space(&record.info) {
+        } else if let Some(ring) = readers.ring()
+            && ring.push(&record)
+        {
+            let is_due = !readers.keeps_doorbell_waiting();
             if let Some(unused) = reserved {
-                records.recycle(unused);
+                records.release(unused);
             }
-            fill_space(&mut state, space, record);
-            return finish(state, None);
+            if is_due {
+                finish(state, None);
+            }
+            return;
         }
-        self.enqueue(state, record, reserved, refused);
+        self.enqueue(state, &record(), reserved, refused);
     }
 
+    #[cold]
     #[inline(never)]
     fn enqueue(
         &self,
@@ -250,7 +260,6 @@ pub(super) fn serve(state: &mut Guard<'_>, read: Reply) -> Completion {
     served
 }
 
-#[inline(always)]
 fn fill_space(state: &mut Guard<'_>, space: Space, record: &RecordRef<'_>) {
     let filled = if record.is_light() {
         space.fill(record)

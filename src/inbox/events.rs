@@ -84,11 +84,11 @@ impl Shared<Inbox> {
             kind: Kind::Event,
             context: 0,
         };
-        let record = RecordRef::new(info, None, Payload::Mad(event.as_bytes()));
+        let record = || RecordRef::new(info, None, Payload::Mad(event.as_bytes()));
         if event.kind == EventKind::ADAPTER_REMOVED {
-            state.records.enqueue_removal(&record);
+            state.records.enqueue_removal(&record());
             return self.nudge(state, None);
         }
-        self.deliver(state, &record, None);
+        self.deliver(state, record, None);
     }
 }

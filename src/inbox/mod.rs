@@ -32,7 +32,7 @@ pub use {
     delivery::Inbox,
     events::{Events, RemovalReserve},
     recipient::Recipient,
-    rings::{Ring, Rings},
+    rings::Rings,
 };
 
 #[cfg(test)]

@@ -72,9 +72,6 @@ impl Readers {
 
     #[inline(always)]
     pub fn take_read(&mut self) -> Option<Reply> {
-        if self.waiting_reads() == 0 {
-            return None;
-        }
         self.reads.take().map(Request::into_reply)
     }
 
@@ -100,7 +97,6 @@ impl Readers {
         Ok(ring.refresh()?)
     }
 
-    #[inline(always)]
     pub fn claim_space(&mut self, record: &RecordInfo) -> Option<Space> {
         self.ring()?.claim(record.header.length)
     }
@@ -125,6 +121,14 @@ impl Readers {
         // `due_doorbell` reports a failure.
         let _ = self.refresh_ring();
         [previous, self.doorbell.park(request).err()]
+    }
+
+    /// Whether [`due_doorbell`](Self::due_doorbell) has nothing to do, just after a push into the ring.
+    #[inline(always)]
+    pub fn keeps_doorbell_waiting(&self) -> bool {
+        self.ring.as_ref().is_some_and(|ring| {
+            !ring.shows_backlog() && (ring.unread() < self.wanted || self.doorbell.at_most() == 0)
+        })
     }
 
     /// Returns the waiting doorbell if its wait is over. `is_moving` says that the backlog has yet

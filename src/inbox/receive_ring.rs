@@ -1,7 +1,7 @@
 //! The producer of a handle's receive ring.
 
 use super::record::{Kind, RecordInfo, RecordRef};
-use super::rings::{Corrupt, Rings};
+use super::rings::{Corrupt, Ring, Rings};
 use crate::kernel::{pool::OutOfRange, shared::Shared};
 use winmad_abi::record::Header;
 use winmad_abi::ring::{Cursor, Prefix, entry_size};
@@ -47,9 +47,12 @@ impl ReceiveRing {
     /// Looks at how far the client has read. It may neither go back nor pass the producer.
     #[inline(always)]
     pub fn refresh(&mut self) -> Result<(), Corrupt> {
-        let ring = self.rings.receive();
-        let used = |consumed: Cursor| ring.geometry().used(self.produced.offset, consumed.offset);
-        let consumed = ring.consumer()?;
+        let consumed = self.rings.received()?;
+        if consumed.to_bits() == self.consumed.to_bits() {
+            return Ok(());
+        }
+        let geometry = self.rings.receive().geometry();
+        let used = |consumed: Cursor| geometry.used(self.produced.offset, consumed.offset);
         if used(consumed) > used(self.consumed) {
             return Err(self.rings.shut_down());
         }
@@ -69,9 +72,49 @@ impl ReceiveRing {
         entry_size(length) <= self.rings.receive().geometry().max_entry().into()
     }
 
-    /// Takes room for an entry with that much data, if there is any.
+    pub fn shows_backlog(&self) -> bool {
+        self.shows_backlog
+    }
+
+    /// Writes and publishes a light record, and returns whether it could.
     #[inline(always)]
+    pub fn push<'a>(&mut self, record: impl Fn() -> RecordRef<'a>) -> bool {
+        let Some(after) = self.cursor_after(record().info.header.length) else {
+            return false;
+        };
+        let (ring, offset) = (self.rings.receive(), self.produced.offset);
+        let written = if after.offset > offset {
+            write_parts(
+                offset,
+                &record(),
+                #[inline(always)]
+                |offset, part| ring.write_before_end(offset, part),
+            )
+        } else {
+            write_entry(ring, offset, &record())
+        };
+        if self.rings.checked(written).is_err() {
+            return false;
+        }
+        ring.set_producer(after);
+        self.produced = after;
+        true
+    }
+
+    /// Takes room for an entry with that much data, if there is any.
     pub fn claim(&mut self, length: u32) -> Option<Space> {
+        let after = self.cursor_after(length)?;
+        self.filling = true;
+        Some(Space {
+            rings: self.rings.clone(),
+            offset: self.produced.offset,
+            after,
+        })
+    }
+
+    /// Where the producer would be after an entry with that much data, if that can be written now.
+    #[inline(always)]
+    fn cursor_after(&mut self, length: u32) -> Option<Cursor> {
         if self.filling || self.refresh().is_err() {
             return None;
         }
@@ -80,48 +123,60 @@ impl ReceiveRing {
         if size > free.into() {
             return None;
         }
-        self.filling = true;
-        Some(Space {
-            rings: self.rings.clone(),
-            offset: self.produced.offset,
-            after: geometry.step(self.produced, size as u32),
-        })
+        Some(geometry.step(self.produced, size as u32))
     }
 
     /// Tells the client whether records wait in the backlog.
     pub fn show_backlog(&mut self, waiting: bool) {
-        if self.shows_backlog != waiting && self.rings.receive().set_backlog(waiting).is_ok() {
+        if self.shows_backlog != waiting {
+            self.rings.receive().set_backlog(waiting);
             self.shows_backlog = waiting;
         }
     }
 }
 
 impl Space {
-    #[inline(always)]
     pub fn fill(self, record: &RecordRef<'_>) -> Result<Entry, Corrupt> {
-        let ring = self.rings.receive();
-        let mut offset = ring.checked(self.write_header(&record.info, 0))?;
-        let copied = record.copy_out(
-            #[inline(always)]
-            |part| ring.write(offset, part).map(|next| offset = next),
-        );
-        ring.checked(copied)?;
+        self.rings
+            .checked(write_entry(self.rings.receive(), self.offset, record))?;
         Ok(Entry(self))
     }
 
     /// Tells the client to fetch this record with a read.
     pub fn mark_too_large(self, record: &RecordInfo) -> Result<Entry, Corrupt> {
-        let written = self.write_header(record, Prefix::TOO_LARGE);
-        self.rings.receive().checked(written)?;
+        let header = EntryHeader::new(record, Prefix::TOO_LARGE);
+        let written = self.rings.receive().write(self.offset, header.as_bytes());
+        self.rings.checked(written)?;
         Ok(Entry(self))
     }
+}
 
+#[cold]
+fn write_entry(ring: &Ring, offset: u32, record: &RecordRef<'_>) -> Result<(), OutOfRange> {
+    write_parts(offset, record, |offset, part| ring.write(offset, part))
+}
+
+/// Gives `write` an entry's header and then its data, each at the offset that the last call returned.
+#[inline(always)]
+fn write_parts(
+    offset: u32,
+    record: &RecordRef<'_>,
+    write: impl Fn(u32, &[u8]) -> Result<u32, OutOfRange>,
+) -> Result<(), OutOfRange> {
+    let mut offset = write(offset, EntryHeader::new(&record.info, 0).as_bytes())?;
+    record.copy_out(
+        #[inline(always)]
+        |part| write(offset, part).map(|next| offset = next),
+    )
+}
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct EntryHeader(Prefix, Header);
+
+impl EntryHeader {
     #[inline(always)]
-    fn write_header(&self, record: &RecordInfo, mut flags: u32) -> Result<u32, OutOfRange> {
-        #[derive(IntoBytes, Immutable)]
-        #[repr(C)]
-        struct EntryHeader(Prefix, Header);
-
+    fn new(record: &RecordInfo, mut flags: u32) -> Self {
         if record.kind == Kind::Outcome {
             flags |= Prefix::OUTCOME;
         }
@@ -130,20 +185,19 @@ impl Space {
             flags,
             reserved: 0,
         };
-        let header = EntryHeader(prefix, record.header);
-        self.rings.receive().write(self.offset, header.as_bytes())
+        Self(prefix, record.header)
     }
 }
 
 impl Entry {
     /// Shows the entry to the client, even if its ring was detached while it was being filled.
-    #[inline(always)]
     pub fn publish(self, attached: Option<&mut ReceiveRing>) {
         let Space { rings, after, .. } = self.0;
         // New rings may already lie in the place of corrupt ones.
-        if rings.check().is_err() || rings.receive().set_producer(after).is_err() {
+        if rings.check().is_err() {
             return;
         }
+        rings.receive().set_producer(after);
         if let Some(ring) = attached.filter(|ring| ring.rings.is(&rings)) {
             ring.produced = after;
             ring.filling = false;

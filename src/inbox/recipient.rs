@@ -67,15 +67,20 @@ impl Recipient {
             .state
             .lock()
             .records
-            .recycle(outcome.into_record());
+            .release(outcome.into_record());
     }
 
     /// Ends a send that has had no response. If it expected one, that is a timeout.
+    #[inline(always)]
     pub fn end_send(&self, outcome: Outcome, failure: Option<Status>) {
-        let unanswered = (outcome.header().timeout > 0).then_some(Status::TIMEOUT);
-        let Some(cause) = failure.or(unanswered) else {
-            return self.withdraw(outcome);
-        };
+        match failure {
+            None if outcome.header().timeout == 0 => self.withdraw(outcome),
+            _ => self.fail(outcome, failure.unwrap_or(Status::TIMEOUT)),
+        }
+    }
+
+    #[cold]
+    fn fail(&self, outcome: Outcome, cause: Status) {
         let mut state = self.inbox.state.lock();
         state.records.fail(outcome.into_record(), cause);
         self.inbox.nudge(state, None);
@@ -91,23 +96,35 @@ impl Recipient {
         outcome: Option<Outcome>,
     ) {
         self.counters.count_received();
-        let header = Header {
-            id: self.id().into(),
-            address: *peer,
-            status,
-            ..Default::default()
-        };
-        let mut info = RecordInfo {
-            header,
-            ..Default::default()
-        };
         let reserved = outcome.map(Outcome::into_record);
+        let (mut peer, mut kind, mut context) = (peer, Kind::Unsolicited, 0);
+        let corrected;
         if let Some(request) = &reserved {
-            answer(&mut info, &request.info);
+            (kind, context) = (Kind::Outcome, request.info.context);
+            if peer.grh_valid != 0 {
+                corrected = source_of_response(peer, &request.info.header.address);
+                peer = &corrected;
+            }
         }
-        let record = RecordRef::new(info, Some(&self.counters), message);
-        self.inbox
-            .deliver(self.inbox.state.lock(), &record, reserved);
+        self.inbox.deliver(
+            self.inbox.state.lock(),
+            #[inline(always)]
+            || {
+                let header = Header {
+                    id: self.id().into(),
+                    address: *peer,
+                    status,
+                    ..Default::default()
+                };
+                let info = RecordInfo {
+                    header,
+                    kind,
+                    context,
+                };
+                RecordRef::new(info, Some(&self.counters), message)
+            },
+            reserved,
+        );
     }
 
     /// Counts a message that arrived and cannot be delivered. If it was a response, its send fails.
@@ -139,14 +156,13 @@ impl Recipient {
     }
 }
 
-/// Gives a response what it inherits from its request.
-fn answer(response: &mut RecordInfo, request: &RecordInfo) {
-    response.kind = Kind::Outcome;
-    response.context = request.context;
-    // Between two of this port's own GIDs, only the request tells a firmware reply's GRH from a swapped one.
-    let (from, to) = (&mut response.header.address, &request.header.address);
-    if from.grh_valid != 0 && to.grh_valid != 0 && from.lid == to.lid {
-        from.gid = to.gid;
-        from.gid_index = to.gid_index;
+/// Between two of this port's own GIDs, only the request tells a firmware reply's GRH from a swapped one.
+#[cold]
+fn source_of_response(from: &Address, to: &Address) -> Address {
+    let mut source = *from;
+    if to.grh_valid != 0 && from.lid == to.lid {
+        source.gid = to.gid;
+        source.gid_index = to.gid_index;
     }
+    source
 }

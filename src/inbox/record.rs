@@ -78,6 +78,7 @@ pub struct RecordRef<'a> {
 
 impl<'a> RecordRef<'a> {
     /// Makes a record of a whole payload, and sets the header's length.
+    #[inline(always)]
     pub fn new(
         mut info: RecordInfo,
         agent: Option<&'a Shared<AgentCounters>>,
@@ -167,6 +168,7 @@ pub struct Record {
 }
 
 impl Record {
+    #[cold]
     pub fn new(account: Account, priority: Priority) -> Result<Node<Self>, NoMemory> {
         let charge = account.charge(Node::<Self>::SIZE as u64, priority)?;
         Node::new(Self {
@@ -223,8 +225,11 @@ impl Record {
         self.info.header = send.header;
         self.info.header.length = self.inline_length as u32;
         self.info.kind = Kind::Outcome;
-        self.info.context = send.context;
-        self.agent = agent.cloned();
+        self.info.context = send.prefix.context;
+        // A spare record mostly has this agent from its last send.
+        if self.agent.as_ref().map(Shared::as_raw) != agent.map(Shared::as_raw) {
+            self.agent = agent.cloned();
+        }
     }
 
     pub fn set_share(&mut self, share: Charge) {
@@ -232,7 +237,6 @@ impl Record {
     }
 
     /// Lets go of all that it refers to, for reuse.
-    #[inline(always)]
     pub fn clear(&mut self) {
         self.agent = None;
         self.rest = None;

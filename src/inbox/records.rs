@@ -11,8 +11,8 @@ use crate::kernel::{pool::NoMemory, shared::Shared};
 use crate::state::limits::{CAPTURED, Limits};
 use crate::state::quota::{Account, Priority};
 use crate::state::send::{Outgoing, SendError};
-use core::mem::take;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::{hint::cold_path, mem::take};
 use winmad_abi::record::{Header, Status};
 use winmad_abi::{NtStatus, ioctl::Options, notice::CaptureTotals};
 
@@ -56,6 +56,7 @@ pub struct SendCharge {
 }
 
 impl Drop for SendCharge {
+    #[inline(always)]
     fn drop(&mut self) {
         self.sends.count.fetch_sub(1, Relaxed);
         self.sends.bytes.fetch_sub(self.length.into(), Relaxed);
@@ -178,12 +179,10 @@ impl Records {
         }
         let outcome = Outcome(self.failure_record(send, Some(agent))?);
         agent.send_began();
-        self.sends.count.fetch_add(1, Relaxed);
-        self.sends.bytes.fetch_add(length.into(), Relaxed);
-        let charge = SendCharge {
-            sends: self.sends.clone(),
-            length,
-        };
+        let sends = self.sends.clone();
+        sends.count.fetch_add(1, Relaxed);
+        sends.bytes.fetch_add(length.into(), Relaxed);
+        let charge = SendCharge { sends, length };
         Ok(Admitted { outcome, charge })
     }
 
@@ -323,13 +322,22 @@ impl Records {
     }
 
     /// Keeps a record for reuse, or frees it, or leaves it for `take_litter`.
-    #[inline(always)]
     pub fn recycle(&mut self, mut record: Node<Record>) {
         if !record.is_light() {
             self.litter.push_back(record);
-        } else if self.spare.len() < MAX_SPARE_RECORDS && !self.closed {
+        } else {
             record.clear();
+            self.release(record);
+        }
+    }
+
+    /// Keeps for reuse, or frees, a record that holds no message: such as one that a send has not needed.
+    #[inline(always)]
+    pub fn release(&mut self, record: Node<Record>) {
+        if self.spare.len() < MAX_SPARE_RECORDS && !self.closed {
             self.spare.push_back(record);
+        } else {
+            cold_path();
         }
     }
 

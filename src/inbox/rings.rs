@@ -4,7 +4,7 @@
 //! and lengths once, and checks the copy. One that fails the check shuts both rings down.
 
 use crate::kernel::pool::OutOfRange;
-use crate::kernel::{pinned::Pinned, revocable::OwnedGuard, shared::Shared};
+use crate::kernel::{pinned::Pinned, revocable::OwnedGuard, shared::Shared, window::Window};
 use core::mem::offset_of;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use winmad_abi::NtStatus;
@@ -20,48 +20,52 @@ impl From<Corrupt> for NtStatus {
     }
 }
 
+const PRODUCER: usize = offset_of!(Control, producer);
+const CONSUMER: usize = offset_of!(Control, consumer);
+const STATUS: usize = offset_of!(Control, status);
+const BACKLOG: usize = offset_of!(Control, backlog);
+
 /// The buffer cannot be released while this lives.
 pub struct Rings {
     buffer: u64,
-    pages: OwnedGuard<Pinned>,
-    send: Place,
-    receive: Place,
+    send: Ring,
+    receive: Ring,
     corrupt: AtomicBool,
 }
 
-/// Where one ring lies in the buffer.
-#[derive(Clone, Copy)]
-struct Place {
-    start: usize,
+/// One of the two rings: its control block, and then its circle.
+pub struct Ring {
+    window: Window<CONTROL_SIZE>,
     geometry: Geometry,
-}
-
-impl Place {
-    fn new(pages: &Pinned, offset: u32, size: u32) -> Result<Self, NtStatus> {
-        let start = offset as usize;
-        match Geometry::new(size) {
-            Some(geometry) if pages.has_aligned(start, size as usize) => {
-                Ok(Self { start, geometry })
-            }
-            _ => Err(NtStatus::INVALID_PARAMETER),
-        }
-    }
-
-    fn end(self) -> usize {
-        self.start + CONTROL_SIZE + self.geometry.capacity() as usize
-    }
 }
 
 impl Rings {
     pub fn new(pages: OwnedGuard<Pinned>, layout: &AttachRings) -> Result<Shared<Self>, NtStatus> {
-        let send = Place::new(&pages, layout.send_offset, layout.send_size)?;
-        let receive = Place::new(&pages, layout.receive_offset, layout.receive_size)?;
-        if send.start < receive.end() && receive.start < send.end() {
+        let pages = Shared::new(pages)?;
+        let ring = |offset, size| {
+            Some(Ring {
+                geometry: Geometry::new(size)?,
+                window: Window::new(&pages, offset, size)?,
+            })
+        };
+        let ends_before = |offset: u32, size: u32, other: u32| {
+            u64::from(offset) + u64::from(size) <= other.into()
+        };
+        let are_apart = ends_before(layout.send_offset, layout.send_size, layout.receive_offset)
+            || ends_before(
+                layout.receive_offset,
+                layout.receive_size,
+                layout.send_offset,
+            );
+        let (Some(send), Some(receive), true) = (
+            ring(layout.send_offset, layout.send_size),
+            ring(layout.receive_offset, layout.receive_size),
+            are_apart,
+        ) else {
             return Err(NtStatus::INVALID_PARAMETER);
-        }
+        };
         Ok(Shared::new(Self {
             buffer: layout.buffer,
-            pages,
             send,
             receive,
             corrupt: AtomicBool::new(false),
@@ -73,24 +77,29 @@ impl Rings {
         self.buffer
     }
 
-    pub fn send(&self) -> Ring<'_> {
-        Ring {
-            rings: self,
-            place: &self.send,
-        }
+    pub fn send(&self) -> &Ring {
+        &self.send
     }
 
-    pub(super) fn receive(&self) -> Ring<'_> {
-        Ring {
-            rings: self,
-            place: &self.receive,
-        }
+    pub(super) fn receive(&self) -> &Ring {
+        &self.receive
     }
 
     /// Zeroes both control blocks.
-    pub fn clear(&self) -> Result<(), OutOfRange> {
-        self.pages.write(self.send.start, &[0; CONTROL_SIZE])?;
-        self.pages.write(self.receive.start, &[0; CONTROL_SIZE])
+    pub fn clear(&self) {
+        self.send.window.zero_head();
+        self.receive.window.zero_head();
+    }
+
+    /// How far the client has filled the send ring.
+    pub fn sent(&self) -> Result<Cursor, Corrupt> {
+        self.load_cursor::<PRODUCER>(&self.send)
+    }
+
+    /// How far the client has read the receive ring.
+    #[inline(always)]
+    pub(super) fn received(&self) -> Result<Cursor, Corrupt> {
+        self.load_cursor::<CONSUMER>(&self.receive)
     }
 
     pub fn check(&self) -> Result<(), Corrupt> {
@@ -100,106 +109,85 @@ impl Rings {
         Ok(())
     }
 
+    /// Shuts the rings down if an access has failed.
+    #[inline(always)]
+    pub fn checked<T>(&self, access: Result<T, OutOfRange>) -> Result<T, Corrupt> {
+        access.map_err(|OutOfRange| self.shut_down())
+    }
+
     /// Stops all use of both rings, and says so in each.
     #[cold]
     pub fn shut_down(&self) -> Corrupt {
         self.corrupt.store(true, Relaxed);
-        for place in [self.send, self.receive] {
-            let status = place.start + offset_of!(Control, status);
-            // Every doorbell reports it too, so a failure here loses nothing.
-            let _ = self.pages.store_u32(status, NtStatus::DATA_ERROR.0);
+        for ring in [&self.send, &self.receive] {
+            ring.window.store_u32::<STATUS>(NtStatus::DATA_ERROR.0);
         }
         Corrupt
     }
+
+    #[inline(always)]
+    fn load_cursor<const AT: usize>(&self, ring: &Ring) -> Result<Cursor, Corrupt> {
+        self.check()?;
+        let cursor = Cursor::from_bits(ring.window.load_u64::<AT>());
+        if !ring.geometry.holds(cursor.offset) {
+            return Err(self.shut_down());
+        }
+        Ok(cursor)
+    }
 }
 
-/// One of the two rings.
-#[derive(Clone, Copy)]
-pub struct Ring<'a> {
-    rings: &'a Rings,
-    place: &'a Place,
-}
-
-impl Ring<'_> {
-    pub fn geometry(self) -> Geometry {
-        self.place.geometry
+impl Ring {
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
     }
 
-    pub fn producer(self) -> Result<Cursor, Corrupt> {
-        self.load_cursor(offset_of!(Control, producer))
+    pub(super) fn set_producer(&self, cursor: Cursor) {
+        self.window.store_u64::<PRODUCER>(cursor.to_bits());
     }
 
-    pub fn consumer(self) -> Result<Cursor, Corrupt> {
-        self.load_cursor(offset_of!(Control, consumer))
+    pub fn set_consumer(&self, cursor: Cursor) {
+        self.window.store_u64::<CONSUMER>(cursor.to_bits());
     }
 
-    pub fn set_producer(self, cursor: Cursor) -> Result<(), Corrupt> {
-        self.store_cursor(offset_of!(Control, producer), cursor)
-    }
-
-    pub fn set_consumer(self, cursor: Cursor) -> Result<(), Corrupt> {
-        self.store_cursor(offset_of!(Control, consumer), cursor)
-    }
-
-    pub(super) fn set_backlog(self, waiting: bool) -> Result<(), Corrupt> {
-        let flag = self.place.start + offset_of!(Control, backlog);
-        self.checked(self.rings.pages.store_u32(flag, waiting.into()))
+    pub(super) fn set_backlog(&self, waiting: bool) {
+        self.window.store_u32::<BACKLOG>(waiting.into());
     }
 
     /// Fills `to` from that offset in the circle.
     #[inline(always)]
-    pub fn read(self, offset: u32, to: &mut [u8]) -> Result<(), OutOfRange> {
-        let (before_end, wrapped) =
-            to.split_at_mut(self.before_end(offset, to.len())?.min(to.len()));
-        let data = self.place.start + CONTROL_SIZE;
-        self.rings.pages.read(data + offset as usize, before_end)?;
-        if !wrapped.is_empty() {
-            self.rings.pages.read(data, wrapped)?;
+    pub fn read(&self, offset: u32, to: &mut [u8]) -> Result<(), OutOfRange> {
+        match self.window.read(offset, to) {
+            Ok(()) => Ok(()),
+            Err(OutOfRange) => self.read_around_end(offset, to),
         }
-        Ok(())
+    }
+
+    #[cold]
+    fn read_around_end(&self, offset: u32, to: &mut [u8]) -> Result<(), OutOfRange> {
+        let parts = to.split_at_mut_checked(self.before_end(offset)?);
+        let (before_end, wrapped) = parts.ok_or(OutOfRange)?;
+        self.window.read(offset, before_end)?;
+        self.window.read(0, wrapped)
     }
 
     /// Copies `from` to that offset in the circle, and returns the offset that follows.
+    pub(super) fn write(&self, offset: u32, from: &[u8]) -> Result<u32, OutOfRange> {
+        let Some((before_end, wrapped)) = from.split_at_checked(self.before_end(offset)?) else {
+            return self.write_before_end(offset, from);
+        };
+        self.window.write(offset, before_end)?;
+        self.window.write(0, wrapped)
+    }
+
+    /// As [`write`](Self::write), but it fails rather than wrap.
     #[inline(always)]
-    pub(super) fn write(self, offset: u32, from: &[u8]) -> Result<u32, OutOfRange> {
-        let (before_end, wrapped) =
-            from.split_at(self.before_end(offset, from.len())?.min(from.len()));
-        let data = self.place.start + CONTROL_SIZE;
-        self.rings.pages.write(data + offset as usize, before_end)?;
-        if !wrapped.is_empty() {
-            self.rings.pages.write(data, wrapped)?;
-        }
-        Ok(self.geometry().advance(offset, from.len() as u32))
+    pub(super) fn write_before_end(&self, offset: u32, from: &[u8]) -> Result<u32, OutOfRange> {
+        self.window.write(offset, from)
     }
 
-    /// Shuts the rings down if an access has failed.
-    pub fn checked<T>(self, access: Result<T, OutOfRange>) -> Result<T, Corrupt> {
-        access.map_err(|OutOfRange| self.rings.shut_down())
-    }
-
-    /// The bytes from `offset` to the end of the circle, which must be able to hold `length`.
-    fn before_end(self, offset: u32, length: usize) -> Result<usize, OutOfRange> {
-        let capacity = self.geometry().capacity();
-        if offset >= capacity || length > capacity as usize {
-            return Err(OutOfRange);
-        }
-        Ok((capacity - offset) as usize)
-    }
-
-    #[inline(always)]
-    fn load_cursor(self, field: usize) -> Result<Cursor, Corrupt> {
-        self.rings.check()?;
-        let bits = self.checked(self.rings.pages.load_u64(self.place.start + field))?;
-        let cursor = Cursor::from_bits(bits);
-        if !self.geometry().holds(cursor.offset) {
-            return Err(self.rings.shut_down());
-        }
-        Ok(cursor)
-    }
-
-    #[inline(always)]
-    fn store_cursor(self, field: usize, cursor: Cursor) -> Result<(), Corrupt> {
-        let pages = &self.rings.pages;
-        self.checked(pages.store_u64(self.place.start + field, cursor.to_bits()))
+    /// The bytes from `offset` to the end of the circle.
+    fn before_end(&self, offset: u32) -> Result<usize, OutOfRange> {
+        let left = self.geometry.capacity().checked_sub(offset);
+        Ok(left.ok_or(OutOfRange)? as usize)
     }
 }

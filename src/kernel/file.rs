@@ -1,9 +1,11 @@
 //! Files on the control device, and the arrival of their requests.
 
 use super::framework::{OWNER, drop_owner, owner, set_owner, to_status};
+use super::irp::{Irp, Operation};
 use super::queue::{DeviceQueues, DeviceReference, Opening};
-use super::{irp::Operation, lock::unsuspendable, request::Request, shared::Shared};
-use core::ptr::NonNull;
+use super::request::{Request, irp_of};
+use super::{lock::unsuspendable, shared::Shared};
+use core::{hint::cold_path, ptr::NonNull};
 use wdk_sys::{
     _WDF_FILEOBJECT_CLASS, _WDF_TRI_STATE, PWDFDEVICE_INIT, WDF_FILEOBJECT_CONFIG,
     WDF_OBJECT_ATTRIBUTES, WDFDEVICE, WDFFILEOBJECT, WDFREQUEST, call_unsafe_wdf_function_binding,
@@ -116,30 +118,31 @@ unsafe extern "C" fn cleanup<F: File>(file: WDFFILEOBJECT) {
 
 unsafe extern "C" fn in_caller_context<F: File>(_: WDFDEVICE, handle: WDFREQUEST) {
     // SAFETY: the framework has just handed over the request.
-    let (request, parameters) = unsafe { Request::new(handle) };
-    // SAFETY: the driver owns the request, which keeps its file, and so that file's context, alive.
-    let opened = unsafe {
-        let context = parameters.file.as_ref().map(|file| file.FsContext2);
-        context
-            .and_then(NonNull::new)
-            .map(|raw| Shared::<OpenFile<F>>::clone_raw(raw))
-    };
+    let irp = unsafe { irp_of(handle) };
+    // SAFETY: that is its IRP, and each way through this function calls this once.
+    let request = || unsafe { Request::new(handle, irp) };
     // SAFETY: it has no requirements.
     let is_passive = unsafe { ntddk::KeGetCurrentIrql() } == 0;
-    let Some(OpenFile { file, .. }) = opened.as_deref().filter(|_| is_passive) else {
+    // SAFETY: the driver owns the request, which keeps its file alive.
+    let file = unsafe { Irp::file(irp).as_ref() }.filter(|_| is_passive);
+    let Some(context) = file.and_then(|file| NonNull::new(file.FsContext2)) else {
+        cold_path();
         // Only another driver can send a request with no file, or from above passive level.
-        return request.complete(NtStatus::INVALID_DEVICE_REQUEST);
+        return request().complete(NtStatus::INVALID_DEVICE_REQUEST);
     };
+    // SAFETY: the file keeps its context alive, which `open` set up for the same `F`.
+    let opened = unsafe { Shared::<OpenFile<F>>::clone_raw(context) };
+    let file = &opened.file;
     // A thread that was suspended with access to a service would hold up the adapter's power-down.
-    let operation = parameters.operation;
     unsuspendable(
         #[inline(always)]
-        move || match operation {
-            Operation::Read => file.read(request),
-            Operation::Write => file.write(request),
-            Operation::Ioctl(code) => file.ioctl(request, code),
-            Operation::Empty => request.complete(NtStatus::SUCCESS),
-            Operation::Other => request.complete(NtStatus::INVALID_DEVICE_REQUEST),
+        // SAFETY: the driver owns the IRP.
+        || match unsafe { Irp::parameters(irp) }.0 {
+            Operation::Read => file.read(request()),
+            Operation::Write => file.write(request()),
+            Operation::Ioctl(code) => file.ioctl(request(), code),
+            Operation::Empty => request().complete(NtStatus::SUCCESS),
+            Operation::Other => request().complete(NtStatus::INVALID_DEVICE_REQUEST),
         },
     );
 }

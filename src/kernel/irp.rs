@@ -4,6 +4,7 @@
 //! each kit. The layout is part of Windows' ABI.
 
 use core::ffi::c_void;
+use core::hint::cold_path;
 use core::mem::{MaybeUninit, offset_of};
 use core::ptr::NonNull;
 use wdk_sys::{IRP, NTSTATUS, PFILE_OBJECT, PIRP, ntddk};
@@ -59,42 +60,86 @@ pub enum Operation {
     Other,
 }
 
-/// What a request asks for. The lengths are those of the system buffer's two uses.
-pub struct Parameters {
-    pub operation: Operation,
-    pub file: PFILE_OBJECT,
-    pub buffer: Option<NonNull<MaybeUninit<u8>>>,
+/// The system buffer, and the lengths of its two uses.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub start: NonNull<MaybeUninit<u8>>,
     pub input: u32,
     pub output: u32,
 }
 
-impl Irp {
-    /// # Safety
-    /// The driver must own the IRP, on a device whose reads and writes are buffered.
+impl Buffer {
+    const NONE: Self = Self {
+        start: NonNull::dangling(),
+        input: 0,
+        output: 0,
+    };
+
     #[inline(always)]
-    pub unsafe fn parameters(irp: PIRP) -> Parameters {
-        let irp = irp.cast::<Self>();
-        // SAFETY: the caller's promise. Nobody else writes these members, or the driver's stack location.
-        let (buffer, stack) = unsafe { ((*irp).system_buffer, &*(*irp).stack) };
-        let (operation, input, output) = match stack.major_function {
-            IRP_MJ_READ | IRP_MJ_WRITE if stack.length == 0 => (Operation::Empty, 0, 0),
-            IRP_MJ_READ => (Operation::Read, 0, stack.length),
-            IRP_MJ_WRITE => (Operation::Write, stack.length, 0),
-            IRP_MJ_DEVICE_CONTROL => match stack.control_code {
-                code if code & METHOD_BITS == 0 => {
-                    (Operation::Ioctl(code), stack.input_length, stack.length)
-                }
-                code => (Operation::Ioctl(code), 0, 0),
-            },
-            _ => (Operation::Other, 0, 0),
+    fn new(start: *mut MaybeUninit<u8>, input: u32, output: u32) -> Self {
+        let Some(start) = NonNull::new(start) else {
+            cold_path();
+            return Self::NONE;
         };
-        Parameters {
-            operation,
-            file: stack.file,
-            buffer: NonNull::new(buffer),
+        Self {
+            start,
             input,
             output,
         }
+    }
+}
+
+impl Irp {
+    /// # Safety
+    /// The driver must own the IRP.
+    #[inline(always)]
+    pub unsafe fn file(irp: PIRP) -> PFILE_OBJECT {
+        // SAFETY: the caller's promise.
+        unsafe { Self::members(irp) }.1.file
+    }
+
+    /// What the IRP asks for.
+    ///
+    /// # Safety
+    /// The driver must own the IRP, on a device whose reads and writes are buffered.
+    #[inline(always)]
+    pub unsafe fn parameters(irp: PIRP) -> (Operation, Buffer) {
+        // SAFETY: the caller's promise.
+        let (start, stack) = unsafe { Self::members(irp) };
+        match stack.major_function {
+            IRP_MJ_READ | IRP_MJ_WRITE if stack.length == 0 => (Operation::Empty, Buffer::NONE),
+            IRP_MJ_READ => (Operation::Read, Buffer::new(start, 0, stack.length)),
+            IRP_MJ_WRITE => (Operation::Write, Buffer::new(start, stack.length, 0)),
+            IRP_MJ_DEVICE_CONTROL if stack.control_code & METHOD_BITS == 0 => (
+                Operation::Ioctl(stack.control_code),
+                Buffer::new(start, stack.input_length, stack.length),
+            ),
+            IRP_MJ_DEVICE_CONTROL => (Operation::Ioctl(stack.control_code), Buffer::NONE),
+            _ => (Operation::Other, Buffer::NONE),
+        }
+    }
+
+    /// A read's buffer. Any other IRP is taken to have none.
+    ///
+    /// # Safety
+    /// As for [`parameters`](Self::parameters).
+    #[inline(always)]
+    pub unsafe fn read_buffer(irp: PIRP) -> Buffer {
+        // SAFETY: the caller's promise.
+        let (start, stack) = unsafe { Self::members(irp) };
+        match stack.major_function {
+            IRP_MJ_READ => Buffer::new(start, 0, stack.length),
+            _ => Buffer::NONE,
+        }
+    }
+
+    /// # Safety
+    /// The driver must own the IRP for as long as it uses the stack location.
+    #[inline(always)]
+    unsafe fn members<'a>(irp: PIRP) -> (*mut MaybeUninit<u8>, &'a StackLocation) {
+        let irp = irp.cast::<Self>();
+        // SAFETY: the caller's promise. Nobody else writes these members, or the driver's stack location.
+        unsafe { ((*irp).system_buffer, &*(*irp).stack) }
     }
 
     /// Completes an IRP that the framework has not seen, and returns what its dispatch routine must.

@@ -104,9 +104,18 @@ impl<T> List<T> {
             .map(|first| unsafe { self.remove(Cursor(first)) })
     }
 
+    #[inline]
     pub fn pop_back(&mut self) -> Option<Node<T>> {
-        // SAFETY: `last` is in this list.
-        self.last.map(|last| unsafe { self.remove(Cursor(last)) })
+        // SAFETY: the list owns the box, and gives it up here.
+        let node = unsafe { Box::from_raw(self.last?.as_ptr()) };
+        match node.previous {
+            // SAFETY: a neighbour is another box of this list.
+            Some(mut previous) => unsafe { previous.as_mut().next = None },
+            None => self.first = None,
+        }
+        self.last = node.previous;
+        self.len -= 1;
+        Some(Node(node))
     }
 
     /// The item after `at`, or with no `at` the first.

@@ -52,6 +52,8 @@ pub mod timer;
 #[cfg(windows)]
 mod trace;
 #[cfg(windows)]
+pub mod window;
+#[cfg(windows)]
 mod windows;
 #[cfg(windows)]
 pub mod work;

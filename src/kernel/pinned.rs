@@ -1,14 +1,10 @@
 //! A range of a client's memory, locked and mapped into the kernel.
-//!
-//! The client can rewrite it at any moment, so nothing here lends out its bytes. They are
-//! copied out before anyone looks at them.
+//! It is reached through a [`Window`](super::window::Window).
 
 use super::framework::check;
-use super::pool::{OutOfRange, try_zeroed};
+use super::pool::try_zeroed;
 use alloc::vec::Vec;
-use core::arch::asm;
-use core::ptr::{NonNull, copy_nonoverlapping, null_mut};
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::ptr::{NonNull, null_mut};
 use wdk_sys::{
     _LOCK_OPERATION, _MEMORY_CACHING_TYPE, _MM_PAGE_PRIORITY, _MODE, KPROCESSOR_MODE,
     LOCK_OPERATION, MDL, NTSTATUS, PMDL, ntddk,
@@ -143,60 +139,12 @@ impl Pinned {
         })
     }
 
-    /// Whether the range lies inside, and starts on an 8-byte boundary.
-    pub fn has_aligned(&self, offset: usize, length: usize) -> bool {
-        self.locate(offset, length)
-            .is_ok_and(|start| start.cast::<u64>().is_aligned())
-    }
-
-    /// Fills `to` with the bytes from `offset` on.
-    pub fn read(&self, offset: usize, to: &mut [u8]) -> Result<(), OutOfRange> {
-        let from = self.locate(offset, to.len())?;
-        // SAFETY: the source is mapped, and is not kernel memory, which `to` is. The empty
-        // assembly makes the copy real: the compiler cannot read the source again in its place.
-        unsafe {
-            copy_nonoverlapping(from, to.as_mut_ptr(), to.len());
-            asm!("/* {} */", in(reg) to.as_mut_ptr(), options(nostack, preserves_flags));
+    /// Where a range starts, if it lies inside.
+    pub(super) fn locate(&self, offset: u32, length: u32) -> Option<NonNull<u8>> {
+        if offset as usize + length as usize > self.length {
+            return None;
         }
-        Ok(())
-    }
-
-    pub fn write(&self, offset: usize, from: &[u8]) -> Result<(), OutOfRange> {
-        let to = self.locate(offset, from.len())?;
-        // SAFETY: the destination is mapped and writable, and no slice points into it.
-        unsafe { copy_nonoverlapping(from.as_ptr(), to, from.len()) };
-        Ok(())
-    }
-
-    /// Loads an aligned word, before whatever follows.
-    pub fn load_u64(&self, offset: usize) -> Result<u64, OutOfRange> {
-        // SAFETY: the word is mapped and aligned.
-        Ok(unsafe { AtomicU64::from_ptr(self.word(offset)?) }.load(Ordering::Acquire))
-    }
-
-    /// Stores an aligned word, after whatever came before.
-    pub fn store_u64(&self, offset: usize, value: u64) -> Result<(), OutOfRange> {
-        // SAFETY: the word is mapped and aligned.
-        unsafe { AtomicU64::from_ptr(self.word(offset)?) }.store(value, Ordering::Release);
-        Ok(())
-    }
-
-    /// As [`store_u64`](Self::store_u64).
-    pub fn store_u32(&self, offset: usize, value: u32) -> Result<(), OutOfRange> {
-        // SAFETY: the word is mapped and aligned.
-        unsafe { AtomicU32::from_ptr(self.word(offset)?) }.store(value, Ordering::Release);
-        Ok(())
-    }
-
-    fn word<T>(&self, offset: usize) -> Result<*mut T, OutOfRange> {
-        let word = self.locate(offset, size_of::<T>())?.cast::<T>();
-        word.is_aligned().then_some(word).ok_or(OutOfRange)
-    }
-
-    fn locate(&self, offset: usize, length: usize) -> Result<*mut u8, OutOfRange> {
-        match offset.checked_add(length) {
-            Some(end) if end <= self.length => Ok(self.base.as_ptr().wrapping_add(offset)),
-            _ => Err(OutOfRange),
-        }
+        // SAFETY: the offset lies in the mapping, or at its end.
+        Some(unsafe { self.base.add(offset as usize) })
     }
 }

@@ -7,8 +7,8 @@
 use super::framework::{Reference, attributes, check};
 use super::request::{Completion, Request};
 use super::shared::Shared;
-use core::ptr::null_mut;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::{hint::cold_path, ptr::null_mut};
 use wdk_sys::{
     _WDF_IO_QUEUE_DISPATCH_TYPE, _WDF_REQUEST_TYPE, _WDF_TRI_STATE, NTSTATUS, WDF_IO_QUEUE_CONFIG,
     WDFDEVICE, WDFDEVICE__, WDFFILEOBJECT, WDFFILEOBJECT__, WDFQUEUE, WDFQUEUE__, WDFREQUEST,
@@ -177,20 +177,27 @@ impl WaitQueue {
     /// Adds a request that has just arrived on this queue's file.
     #[inline(always)]
     pub fn park(&mut self, request: Request) -> Result<(), Completion> {
-        let is_crowded = self.crowd.load(Relaxed) >= CROWD;
-        if is_crowded
-            && self.own.is_none()
+        if self.crowd.load(Relaxed) < CROWD {
+            return self.add_shared(request);
+        }
+        if self.own.is_none()
             && let Err(status) = self.create_own()
         {
             return Err(request.end(status));
         }
+        self.add_shared(request)?;
+        self.spill()
+    }
+
+    #[inline(always)]
+    fn add_shared(&mut self, request: Request) -> Result<(), Completion> {
         let device = self.device.0.get();
         // SAFETY: the device is referenced, and the driver owns the request.
         request.hand_back(|request| unsafe {
             call_unsafe_wdf_function_binding!(WdfDeviceEnqueueRequest, device, request)
         })?;
         self.count_shared();
-        if is_crowded { self.spill() } else { Ok(()) }
+        Ok(())
     }
 
     /// Undoes the last `take`.
@@ -208,16 +215,14 @@ impl WaitQueue {
 
     #[inline(always)]
     pub fn take(&mut self) -> Option<Request> {
-        self.took_own = true;
-        let handle = match self.take_own() {
+        let own = self.take_own();
+        self.took_own = own.is_some();
+        let handle = match own {
             Some(handle) => handle,
-            None => {
-                self.took_own = false;
-                self.take_shared()?
-            }
+            None => self.take_shared()?,
         };
         // SAFETY: the framework has just handed it over.
-        Some(unsafe { Request::new(handle) }.0)
+        Some(unsafe { Request::retrieved(handle) })
     }
 
     #[inline(always)]
@@ -249,10 +254,20 @@ impl WaitQueue {
                 found
             )
         });
-        let gone = if request.is_some() { 1 } else { self.in_shared };
-        self.in_shared -= gone;
-        self.crowd.fetch_sub(gone, Relaxed);
+        match request {
+            Some(_) => self.uncount_shared(1),
+            None => {
+                cold_path();
+                self.uncount_shared(self.in_shared);
+            }
+        }
         request
+    }
+
+    #[inline(always)]
+    fn uncount_shared(&mut self, count: usize) {
+        self.in_shared -= count;
+        self.crowd.fetch_sub(count, Relaxed);
     }
 
     fn count_shared(&mut self) {
@@ -271,7 +286,7 @@ impl WaitQueue {
                 call_unsafe_wdf_function_binding!(WdfRequestForwardToIoQueue, request, own)
             })
             // SAFETY: the driver still owns it.
-            .map_err(|status| unsafe { Request::new(request) }.0.end(status))?;
+            .map_err(|status| unsafe { Request::retrieved(request) }.end(status))?;
             self.in_own += 1;
         }
         Ok(())
@@ -313,7 +328,7 @@ fn retrieve(call: impl FnOnce(*mut WDFREQUEST) -> NTSTATUS) -> Option<WDFREQUEST
 
 impl Drop for WaitQueue {
     fn drop(&mut self) {
-        self.crowd.fetch_sub(self.in_shared, Relaxed);
+        self.uncount_shared(self.in_shared);
         if let Some(own) = &self.own {
             // SAFETY: the queue is referenced, and not used again.
             unsafe { call_unsafe_wdf_function_binding!(WdfObjectDelete, own.get().cast()) };

@@ -1,61 +1,73 @@
 //! I/O requests, and their replies.
 
-use super::irp::{Irp, Operation, Parameters};
+use super::irp::{Buffer, Irp, Operation};
 use super::{framework::check, pool::OutOfRange};
-use core::{mem::MaybeUninit, ptr::NonNull, slice};
-use wdk_sys::{NTSTATUS, WDFREQUEST, call_unsafe_wdf_function_binding};
+use core::{mem::MaybeUninit, slice};
+use wdk_sys::{NTSTATUS, PIRP, WDFREQUEST, call_unsafe_wdf_function_binding};
 use winmad_abi::NtStatus;
 
 /// Completing or parking a request consumes it, and its buffers borrow from it.
 ///
-/// Invariant: the driver owns the request, and this is the only `Request` for it. `buffer` is pool
+/// Invariant: the driver owns the request, and this is the only `Request` for it. The buffer is pool
 /// that lasts until completion. It has room for `output` bytes, and starts with the `input` ones.
 #[must_use = "a request must be completed"]
 pub struct Request {
     handle: WDFREQUEST,
-    buffer: NonNull<MaybeUninit<u8>>,
-    input: u32,
-    output: u32,
+    buffer: Buffer,
     is_write: bool,
 }
 
+/// A request's IRP. Reading that costs far less than asking the framework for each part.
+///
+/// # Safety
+/// The driver must own the request.
+#[inline(always)]
+pub(super) unsafe fn irp_of(handle: WDFREQUEST) -> PIRP {
+    // SAFETY: the caller's promise.
+    unsafe { call_unsafe_wdf_function_binding!(WdfRequestWdmGetIrp, handle) }
+}
+
 impl Request {
-    /// Reads a request's IRP, which costs far less than asking the framework for each part.
+    /// # Safety
+    /// The framework must just have handed over the request, on the control device, and the IRP must be its own.
+    #[inline(always)]
+    pub(super) unsafe fn new(handle: WDFREQUEST, irp: PIRP) -> Self {
+        // SAFETY: the driver owns the IRP, and the control device's reads and writes are buffered.
+        let (operation, buffer) = unsafe { Irp::parameters(irp) };
+        Self {
+            handle,
+            buffer,
+            is_write: matches!(operation, Operation::Write),
+        }
+    }
+
+    /// A request that has waited in a queue. Only a read still has its buffer.
     ///
     /// # Safety
     /// The framework must just have handed over the request, on the control device.
     #[inline(always)]
-    pub(super) unsafe fn new(handle: WDFREQUEST) -> (Self, Parameters) {
-        // SAFETY: the caller's promise.
-        let irp = unsafe { call_unsafe_wdf_function_binding!(WdfRequestWdmGetIrp, handle) };
-        // SAFETY: the driver owns the IRP, and the control device's reads and writes are buffered.
-        let parameters = unsafe { Irp::parameters(irp) };
-        let (buffer, input, output) = match parameters.buffer {
-            Some(buffer) => (buffer, parameters.input, parameters.output),
-            None => (NonNull::dangling(), 0, 0),
-        };
-        let request = Self {
+    pub(super) unsafe fn retrieved(handle: WDFREQUEST) -> Self {
+        Self {
             handle,
-            buffer,
-            input,
-            output,
-            is_write: matches!(parameters.operation, Operation::Write),
-        };
-        (request, parameters)
+            // SAFETY: as in `new`.
+            buffer: unsafe { Irp::read_buffer(irp_of(handle)) },
+            is_write: false,
+        }
     }
 
     /// The input, if it has `minimum` bytes. An ioctl's output takes its place, hence the borrow.
     pub fn input(&self, minimum: usize) -> Result<&[u8], NtStatus> {
-        if (self.input as usize) < minimum {
+        let Buffer { start, input, .. } = self.buffer;
+        if (input as usize) < minimum {
             return Err(NtStatus::BUFFER_TOO_SMALL);
         }
         // SAFETY: the invariant.
-        Ok(unsafe { slice::from_raw_parts(self.buffer.as_ptr().cast(), self.input as usize) })
+        Ok(unsafe { slice::from_raw_parts(start.as_ptr().cast(), input as usize) })
     }
 
     /// Checks that the output has room for `minimum` bytes.
     pub fn check_output(&self, minimum: usize) -> Result<(), NtStatus> {
-        if (self.output as usize) < minimum {
+        if (self.buffer.output as usize) < minimum {
             return Err(NtStatus::BUFFER_TOO_SMALL);
         }
         Ok(())
@@ -79,6 +91,7 @@ impl Request {
     }
 
     /// Lends a write's input to `consume`. If that succeeds, the sender hears that all was taken.
+    #[inline(always)]
     pub fn consume_input(
         self,
         minimum: usize,
@@ -122,7 +135,7 @@ pub struct Reply {
 impl Reply {
     /// The bytes that can still be written.
     pub fn room(&self) -> usize {
-        self.request.output as usize - self.written
+        self.request.buffer.output as usize - self.written
     }
 
     /// Appends all of `bytes`, or nothing.
@@ -170,9 +183,9 @@ impl Reply {
     }
 
     fn buffer(&mut self) -> &mut [MaybeUninit<u8>] {
-        let Request { buffer, output, .. } = self.request;
+        let Buffer { start, output, .. } = self.request.buffer;
         // SAFETY: the request's invariant, and `self` is borrowed exclusively.
-        unsafe { slice::from_raw_parts_mut(buffer.as_ptr(), output as usize) }
+        unsafe { slice::from_raw_parts_mut(start.as_ptr(), output as usize) }
     }
 }
 

@@ -82,6 +82,7 @@ impl<T> Ids<T> {
         Some(value)
     }
 
+    #[inline]
     pub fn get(&self, id: u32) -> Option<&T> {
         self.page(id)?.slots.get((id % PAGE) as usize)?.as_ref()
     }

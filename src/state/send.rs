@@ -2,8 +2,8 @@
 
 use crate::kernel::pool::{NoMemory, OutOfRange, copy_from};
 use winmad_abi::mad::{self, MadHeader, class};
-use winmad_abi::record::{Address, Header, Status};
-use winmad_abi::{NtStatus, be};
+use winmad_abi::record::{Address, HEADER_SIZE, Header, Status};
+use winmad_abi::{NtStatus, ring::Prefix};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, transmute_mut};
 
 /// The first 256 bytes of a message.
@@ -81,46 +81,49 @@ impl Source for &[u8] {
     }
 }
 
-/// The driver's own copy of what decides how a message is sent.
-#[derive(FromZeros)]
+/// The driver's own copy of what decides how a message is sent. It is laid out as a ring's entry.
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+#[repr(C)]
 pub struct Outgoing {
+    pub prefix: Prefix,
     /// As a failure record shows it, with the whole message's length.
     pub header: Header,
-    pub context: u64,
     head: [u8; mad::SIZE],
-    written_tid: be::U64,
 }
 
 impl Outgoing {
-    /// Room for [`load`](Self::load), which can use it for one message after another.
+    /// Room for one write, or for one entry after another.
     pub fn empty() -> Self {
         Self::new_zeroed()
     }
 
-    /// Copies the start of a message, whose length is in the header.
+    /// Copies the start of a write's input, and returns its message.
     #[inline(always)]
-    pub fn load(
-        &mut self,
-        header: &Header,
-        context: u64,
-        source: &impl Source,
-    ) -> Result<(), OutOfRange> {
-        self.header = *header;
+    pub fn load_write<'a>(&mut self, input: &'a [u8]) -> Result<&'a [u8], OutOfRange> {
+        let message = input.get(HEADER_SIZE..).ok_or(OutOfRange)?;
+        let room = &mut self.as_mut_bytes()[size_of::<Prefix>()..];
+        let length = input.len().min(room.len());
+        room[..length].copy_from_slice(&input[..length]);
+        self.header.length = message.len() as u32;
         keep_native_form(&mut self.header.address);
-        self.context = context;
-        match self.head.split_at_mut_checked(header.length as usize) {
-            Some((message, padding)) if !padding.is_empty() => {
-                padding.fill(0);
-                source.read_at(0, message)?;
-            }
-            _ => source.read_at(0, &mut self.head)?,
+        Ok(message)
+    }
+
+    /// Has `read` copy the start of a ring's entry, which is the first in `queued` bytes.
+    #[inline(always)]
+    pub fn load_entry(
+        &mut self,
+        queued: usize,
+        read: impl FnOnce(&mut [u8]) -> Result<(), OutOfRange>,
+    ) -> Result<(), OutOfRange> {
+        let room = self.as_mut_bytes();
+        let length = queued.min(room.len());
+        read(&mut room[..length])?;
+        let message = self.header.length as usize;
+        if message < mad::SIZE {
+            self.head[message..].fill(0);
         }
-        let Head { common, .. } = transmute_mut!(&mut self.head);
-        self.written_tid = common.tid;
-        // IBAL routes responses by the high half, except for the connection manager's class.
-        if !common.is_response() && common.class != class::COMMUNICATION {
-            common.tid &= u64::from(u32::MAX);
-        }
+        keep_native_form(&mut self.header.address);
         Ok(())
     }
 
@@ -134,10 +137,11 @@ impl Outgoing {
         &self.head
     }
 
-    /// Puts back the high half of a request's TID, for an agent whose records show it.
-    pub fn restore_high_half(&mut self) {
+    /// Zeroes the half of the TID by which IBAL routes a response, for records that are not to show it.
+    #[inline(always)]
+    pub fn drop_high_half(&mut self) {
         let Head { common, .. } = transmute_mut!(&mut self.head);
-        common.tid = self.written_tid;
+        unstamp(common);
     }
 
     pub fn check(&self) -> Result<(), SendError> {
@@ -145,6 +149,20 @@ impl Outgoing {
             return Err(SendError::TooShort);
         }
         Ok(())
+    }
+}
+
+/// Whether IBAL puts the sending service's number in the high half of the TID.
+#[inline(always)]
+pub fn is_stamped(header: &MadHeader) -> bool {
+    !header.is_response() && header.class != class::COMMUNICATION
+}
+
+/// Zeroes the half of a TID that IBAL is to stamp, if there is one.
+#[inline(always)]
+pub fn unstamp(header: &mut MadHeader) {
+    if is_stamped(header) {
+        header.tid &= u64::from(u32::MAX);
     }
 }
 

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use std::collections::BTreeSet;
 use winmad_abi::record::Header;
+use zerocopy::IntoBytes;
 
 /// Its period is a prime, so a byte that is out of place shows.
 static PATTERN: std::sync::LazyLock<Vec<u8>> =
@@ -23,7 +24,9 @@ pub fn outgoing(id: u64, context: u64, message: &[u8]) -> Outgoing {
         ..Default::default()
     };
     let mut send = Outgoing::empty();
-    send.load(&header, context, &message).unwrap();
+    send.load_write(&[header.as_bytes(), message].concat())
+        .unwrap();
+    send.prefix.context = context;
     send
 }
 

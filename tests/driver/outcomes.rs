@@ -224,9 +224,10 @@ fn a_write_that_ibal_has_no_element_for_yields_a_record() {
     scenario(|rig| {
         let (client, id, _server) = pair(rig);
         let write = || client.send(&Message::request(id, lid(1), 1).timeout(100, 0));
+        // It is tried at once, and again in its turn.
         assert_eq!(
             rig.failing(Calls::Named("get_mad"), When::Always, write),
-            ["get_mad"]
+            ["get_mad"; 2]
         );
         assert_eq!(client.only_record().summary(), (Status::TIMEOUT, 1));
     });

@@ -27,8 +27,8 @@ impl Station {
         self.run();
     }
 
-    fn recover(&mut self) {
-        for send in self.stuck.take().unwrap() {
+    pub(super) fn recover(&mut self) {
+        for send in self.stuck.take().unwrap_or_default() {
             self.give_back(send, Ok(()));
         }
         self.run();

@@ -4,6 +4,7 @@ mod gate;
 mod hostile;
 mod linux;
 mod matching;
+mod short_cuts;
 mod structures;
 mod transfers;
 
@@ -11,6 +12,7 @@ use super::packet::set_high_half;
 use super::*;
 use crate::kernel::{list::Node, shared::Shared};
 use crate::state::quota::{Account, Priority, Quota};
+use crate::state::send::is_stamped;
 use std::rc::Rc;
 use winmad_abi::agents::EngineInfo;
 use winmad_abi::mad::{RmppHeader, class, method};
@@ -56,9 +58,14 @@ struct Station {
     agents: Vec<Id>,
     /// One more than the writes that are still charged.
     charges: Rc<()>,
+    /// Whether it tries the engine's short cuts first, as the driver does.
+    takes_short_cuts: bool,
+    short_cuts_taken: usize,
     /// While it is `Some`, IBAL keeps the packets that it is given.
-    stuck: Option<Vec<Id>>,
+    stuck: Option<Vec<(usize, Id)>>,
     wire: Vec<(Micros, Packet)>,
+    /// For each packet that has been sent, whether IBAL was told that it may be local.
+    may_be_local: Vec<bool>,
     told: Vec<(Micros, u32, Told)>,
 }
 
@@ -134,8 +141,11 @@ impl Station {
             account: Box::leak(Box::new(Quota::new(POOL_BYTES))),
             agents: Vec::new(),
             charges: Rc::new(()),
+            takes_short_cuts: true,
+            short_cuts_taken: 0,
             stuck: None,
             wire: Vec::new(),
+            may_be_local: Vec::new(),
             told: Vec::new(),
         }
     }
@@ -189,7 +199,7 @@ impl Station {
             all.append(message).unwrap();
             body = Some(Node::new(Shared::new(all).unwrap()).unwrap());
         }
-        let write = Write {
+        let mut write = Write {
             header: &header,
             head: &head,
             framing: Framing::of(self.info(agent).mode, &head, header.length)?,
@@ -198,6 +208,19 @@ impl Station {
             outcome: head.common.tid.get() as u32,
             charge: self.charges.clone(),
         };
+        if self.takes_short_cuts {
+            match self.engine.submit_at_once(id, write, &mut Some(())) {
+                Ok(Passage { send, may_be_local }) => {
+                    let mut packet = Packet::new_zeroed();
+                    head.copy_unstamped(&mut packet);
+                    self.short_cuts_taken += 1;
+                    self.transmit(agent, send, packet, may_be_local);
+                    self.run();
+                    return Ok(());
+                }
+                Err(declined) => write = declined,
+            }
+        }
         self.engine.submit(id, write).map_err(|(why, _)| why)?;
         self.run();
         Ok(())
@@ -229,11 +252,23 @@ impl Station {
             service = Id::from_number(stamp.wrapping_sub(STAMP));
             set_high_half(&mut packet.common, 0);
         }
-        let arrival = Arrival {
-            packet: &mut packet,
-            source,
-        };
-        let event = self.engine.receive(service, arrival);
+        let mut event = None;
+        if self.takes_short_cuts {
+            let packet = &mut packet;
+            let delivery = self
+                .engine
+                .receive_expected(service, Arrival { packet, source });
+            event = delivery.map(|Delivery { agent, outcome }| Event {
+                agent,
+                report: Report::Mad(256, outcome),
+            });
+        }
+        if event.is_some() {
+            self.short_cuts_taken += 1;
+        } else {
+            let packet = &mut packet;
+            event = self.engine.receive(service, Arrival { packet, source });
+        }
         self.tell(event, packet.bytes());
         self.run();
     }
@@ -261,18 +296,9 @@ impl Station {
         loop {
             if let Some(Departure { send, agent }) = self.engine.depart() {
                 let mut packet = Packet::new_zeroed();
-                self.engine.fill(send, &mut packet).unwrap();
-                if packet::is_stamped(&packet.common) {
-                    let stamp = STAMP + self.agents[agent as usize].number();
-                    set_high_half(&mut packet.common, stamp);
-                }
-                self.wire.push((self.engine.now, packet));
+                let envelope = self.engine.fill(send, &mut packet).unwrap();
                 self.engine.keep_element(send, ());
-                self.engine.handed_over();
-                match &mut self.stuck {
-                    Some(kept) => kept.push(send),
-                    None => self.give_back(send, Ok(())),
-                }
+                self.transmit(agent as usize, send, packet, envelope.may_be_local);
             } else if self.engine.is_due() {
                 let event = self.engine.step();
                 self.tell(event, &[]);
@@ -283,9 +309,27 @@ impl Station {
         }
     }
 
-    fn give_back(&mut self, send: Id, result: Result<(), Status>) {
-        let (element, event) = self.engine.returned(send, result);
+    fn transmit(&mut self, agent: usize, send: Id, mut packet: Packet, may_be_local: bool) {
+        if is_stamped(&packet.common) {
+            assert_eq!(packet::high_half(&packet.common), 0);
+            set_high_half(&mut packet.common, STAMP + self.agents[agent].number());
+        }
+        self.wire.push((self.engine.now, packet));
+        self.may_be_local.push(may_be_local);
+        self.engine.handed_over();
+        match &mut self.stuck {
+            Some(kept) => kept.push((agent, send)),
+            None => self.give_back((agent, send), Ok(())),
+        }
+    }
+
+    fn give_back(&mut self, (agent, send): (usize, Id), result: Result<(), Status>) {
+        let (element, outcome) = self.engine.returned(send, result);
         assert_eq!(element, Some(()));
+        let event = outcome.map(|outcome| Event {
+            agent: agent as u32,
+            report: Report::Ended(outcome, result.err()),
+        });
         self.tell(event, &[]);
     }
 

@@ -19,7 +19,9 @@ proptest! {
                 model.push((id, key));
             } else {
                 let (id, _) = model.remove(choice % model.len());
-                table.unindex(id);
+                if choice % 2 == 0 {
+                    table.unindex(id);
+                }
                 table.remove(id);
             }
             for key in 0..12 {

@@ -62,8 +62,8 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "a wait ends a tick early",
         file: "engine/sends.rs",
-        find: "since.saturating_add(send.wait.start(awaited))",
-        replace: "since.saturating_add(send.wait.start(awaited)).saturating_sub(16_000)",
+        find: "since.saturating_add(self.wait.start(awaited))",
+        replace: "since.saturating_add(self.wait.start(awaited)).saturating_sub(16_000)",
         caught_by: &[Fuzz],
     },
     Fault {

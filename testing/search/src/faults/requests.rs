@@ -13,8 +13,8 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "a read completes under the spin lock",
         file: "inbox/delivery.rs",
-        find: "drop(state); return readers::fill(read, record).complete();",
-        replace: "return readers::fill(read, record).complete();",
+        find: "drop(state); return readers::fill(read, &record()).complete();",
+        replace: "return readers::fill(read, &record()).complete();",
         caught_by: &[Races, Storm],
     },
     Fault {
@@ -48,7 +48,7 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "a ring index is not checked",
         file: "inbox/rings.rs",
-        find: "!self.geometry().holds(cursor.offset)",
+        find: "!ring.geometry.holds(cursor.offset)",
         replace: "false",
         caught_by: &[Races, Fuzz],
     },

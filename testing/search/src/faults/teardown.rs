@@ -6,14 +6,14 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "the gate has no limit",
         file: "engine/gate.rs",
-        find: "gate.occupied == u64::MAX",
+        find: "self.occupied == u64::MAX",
         replace: "false",
         caught_by: &[Races],
     },
     Fault {
         name: "a local MAD follows a stuck send",
         file: "engine/gate.rs",
-        find: "gate.occupied != 0 || gate.lent >= MAX_LENT",
+        find: "self.occupied != 0 || self.lent >= MAX_LENT",
         replace: "false",
         caught_by: &[Races],
     },
@@ -48,7 +48,7 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "a service is destroyed while it transmits",
         file: "engine/agents.rs",
-        find: "agent.sends_in_table == 0 && self.gate.transmitter != id",
+        find: "agent.filed_sends == 0 && self.gate.transmitter != id",
         replace: "true",
         caught_by: &[Races],
     },
