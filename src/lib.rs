@@ -35,7 +35,8 @@
 //! An object holds the neighbours that it uses, and never its owner. A filter device holds an
 //! `Adapter`. A `Handle` holds its `Inbox` and, for each id, an `Agent` and that agent's adapter, so
 //! an id outlives a removal. An agent holds the inbox to which it delivers. While it is attached,
-//! it and its engine hold each other, and the engine keeps it until IBAL has returned its last packet.
+//! it and its engine hold each other, and its service cannot be destroyed. The engine and the service's
+//! handler keep it until IBAL has returned its last packet.
 //!
 //! Counted references keep only memory alive. Whatever must end at a known moment (IBAL's handles,
 //! pinned pages) sits in a `Revocable`, whose owner shuts out new users and waits for the current ones.

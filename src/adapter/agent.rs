@@ -211,6 +211,7 @@ impl Agent {
             id,
             service,
         } = self.attachment.take()?;
+        // Closing destroys the service, and would wait for this hold on it.
         drop(service);
         let counts = QueuePair::close(&queue_pair, id, cause);
         *self.counts.lock() = counts;
@@ -231,7 +232,7 @@ impl Agent {
 
 /// Sending.
 impl Agent {
-    /// Sends a single MAD that needs no waiting, no report and no capture, or gives it back.
+    /// Sends a single MAD that is valid, and need not wait or be captured. It gives any other back.
     #[inline(always)]
     pub fn send_at_once(&self, send: &Outgoing, admitted: Admitted) -> Result<(), Admitted> {
         if self.framing(send) != Ok(Framing::Single)
@@ -257,11 +258,10 @@ impl Agent {
             charge: admitted.charge,
         };
         let sent = QueuePair::send_at_once(&attachment, self, write);
-        sent.map_err(
-            |Write {
-                 outcome, charge, ..
-             }| Admitted { outcome, charge },
-        )
+        sent.map_err(|write| Admitted {
+            outcome: write.outcome,
+            charge: write.charge,
+        })
     }
 
     #[inline(always)]

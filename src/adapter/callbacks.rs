@@ -21,11 +21,13 @@ pub(super) struct Handler {
 impl MadHandler for Handler {
     fn received(&self, mut element: Element<'_>) {
         let this = &self.queue_pair;
-        let (mut source, status) = (element.source(), Status(element.status()));
+        let status = Status(element.status());
+        let mut source = element.source();
         if element.has_grh() {
             this.read_grh(&element, &mut source);
         }
-        let (packet, source): (&mut Packet, _) = (transmute_mut!(element.packet()), &source);
+        let source = &source;
+        let packet: &mut Packet = transmute_mut!(element.packet());
         if status != Status::RECEIVED || this.around.captures.any() {
             return self.receive_any(this.lock(), packet, source, status);
         }
@@ -36,15 +38,21 @@ impl MadHandler for Handler {
         };
         let is_quiet = engine.is_quiet();
         drop(engine);
-        let (recipient, mad) = (agent.agent.recipient(), Payload::Mad(packet.bytes()));
-        recipient.receive(source, Status::RECEIVED, mad, outcome);
+        let recipient = agent.agent.recipient();
+        recipient.receive(
+            source,
+            Status::RECEIVED,
+            Payload::Mad(packet.bytes()),
+            outcome,
+        );
         if !is_quiet {
             QueuePair::resume(this);
         }
     }
 
     fn returned(&self, element: Lent<'_>, token: u32, transmission: Transmission) {
-        let (this, result) = (&self.queue_pair, transmission.result());
+        let this = &self.queue_pair;
+        let result = transmission.result();
         let mut engine = this.enter();
         let (loan, outcome) = engine.returned(Id::from_number(token), result);
         let mut is_quiet = engine.is_quiet();
@@ -65,6 +73,7 @@ impl MadHandler for Handler {
 }
 
 impl Handler {
+    /// Takes in a packet that the short cut does not, or one that the captures are to see.
     #[cold]
     #[inline(never)]
     fn receive_any(

@@ -28,7 +28,9 @@ pub struct Delivery<H: Host> {
 
 impl<H: Host> Engine<H> {
     /// Takes in a plain request that an agent has claimed, or a plain response that one waits for.
-    /// Anything else is left for [`receive`](Self::receive). It does not need the time.
+    /// Anything else is left for [`receive`](Self::receive).
+    ///
+    /// The caller need not set the time first. At worst a table that this empties shrinks sooner.
     #[inline(always)]
     pub fn receive_expected(&mut self, service: Id, arrival: Arrival<'_>) -> Option<Delivery<H>> {
         let Arrival { packet, source } = arrival;
@@ -225,10 +227,10 @@ impl<H: Host> Engine<H> {
         let (agent, is_wanted) = (send.agent, send.wait.expects_response());
         let mode = self.agents.get(agent)?.info.mode;
         self.gate.let_out_if_answered(send);
-        restore_tid(mode, packet::high_half(&send.head.common), response);
         if !is_wanted {
             return self.report_end(id, None);
         }
+        restore_tid(mode, packet::high_half(&send.head.common), response);
         if mode == RmppMode::DEFAULT && response.headers().is_busy() {
             return self.answered_busy(id);
         }

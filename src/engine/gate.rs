@@ -176,7 +176,7 @@ impl Gate {
     }
 
     #[inline(always)]
-    fn take_back(&mut self, place: Place) {
+    fn count_returned(&mut self, place: Place) {
         self.let_out(place);
         self.lent -= 1;
     }
@@ -310,10 +310,10 @@ impl<H: Host> Engine<H> {
         let is_simple = result.is_ok() && send.is_simple();
         if is_simple && (!send.wait.expects_response() || send.outcome.is_none()) {
             let parts = self.free(id);
-            self.gate.take_back(place);
+            self.gate.count_returned(place);
             return parts;
         }
-        self.gate.take_back(place);
+        self.gate.count_returned(place);
         send.place = Place::Idle;
         let element = send.element.take();
         if is_simple {

@@ -114,7 +114,7 @@ impl<H: Host> Send<H> {
         self.unfiled.is_some() && self.segments.is_none() && self.response == Id::NONE
     }
 
-    /// Keeps a deadline for when the send is filed. Returns false if it already is.
+    /// Keeps a deadline for when the send is filed. Returns false if the send is already filed.
     #[inline(always)]
     pub fn note_deadline(&mut self, deadline: Micros) -> bool {
         let Some(unfiled) = &mut self.unfiled else {

@@ -162,7 +162,7 @@ impl<'a, T> Vacancy<'a, T> {
     pub fn insert(self, value: T) -> (Id, &'a mut T) {
         *self.len += 1;
         let id = core::mem::replace(self.vacant, self.entry.chain);
-        // A vacant entry has nothing to drop.
+        // A vacant entry has nothing to drop, which `Option::insert` would call a function to find out.
         core::mem::forget(self.entry.value.take());
         (id, self.entry.value.get_or_insert(value))
     }

@@ -143,13 +143,16 @@ impl<H: Host> Engine<H> {
         if write.framing != Framing::Single || route == Route::Local || self.gate.has_waiting() {
             return Err(write);
         }
-        let (Some(route), now) = (self.gate.admits(route), self.now) else {
+        let Some(route) = self.gate.admits(route) else {
             return Err(write);
         };
+        let now = self.now;
+        // Only a local MAD has a reply that nobody has asked for.
+        let has_reply = false;
         let accepted = self.accept(
             agent,
             write,
-            false,
+            has_reply,
             #[inline(always)]
             |gate, id, send| {
                 send.element = element.take();
@@ -164,13 +167,14 @@ impl<H: Host> Engine<H> {
         })
     }
 
-    /// Makes a send of a write, in a vacancy that is already there. Returns it, and its lane.
+    /// Makes a send of a write, in a vacancy that is already there, and lets `finish` complete it.
+    /// Returns the send and its lane.
     #[inline(always)]
     fn accept<'a>(
         &mut self,
         agent_id: Id,
         write: Write<'a, H>,
-        always_has_reply: bool,
+        has_reply: bool,
         finish: impl FnOnce(&mut Gate, Id, &mut Send<H>),
     ) -> Result<(Id, Id), (Rejection, Write<'a, H>)> {
         let (head, address) = (write.head, &write.header.address);
@@ -204,7 +208,7 @@ impl<H: Host> Engine<H> {
             send.note_deadline(deadline);
             self.wake_by(deadline);
         }
-        if patience > 0 || always_has_reply {
+        if patience > 0 || has_reply {
             self.sends.index(id, key_of(agent_id, mode, head, address));
         }
         self.add_recent(id);

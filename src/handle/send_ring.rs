@@ -14,7 +14,8 @@ pub struct SendRing {
 /// The message of the entry that is being submitted.
 impl Source for SendRing {
     fn read_at(&self, offset: usize, to: &mut [u8]) -> Result<(), OutOfRange> {
-        let (ring, skipped) = (self.rings.send(), (ENTRY_HEADER_SIZE + offset) as u32);
+        let ring = self.rings.send();
+        let skipped = (ENTRY_HEADER_SIZE + offset) as u32;
         ring.read(ring.geometry().advance(self.consumed.offset, skipped), to)
     }
 }
@@ -37,7 +38,8 @@ impl SendRing {
         &mut self,
         submit: impl FnMut(&mut Outgoing, &Self) -> Result<(), NtStatus>,
     ) -> Result<(), NtStatus> {
-        let (produced, geometry) = (self.rings.sent()?, self.rings.send().geometry());
+        let produced = self.rings.sent()?;
+        let geometry = self.rings.send().geometry();
         let queued = geometry.used(produced.offset, self.consumed.offset);
         let submitted = self.submit_each(queued, submit);
         self.rings.send().set_consumer(self.consumed);
@@ -49,7 +51,8 @@ impl SendRing {
         mut queued: u32,
         mut submit: impl FnMut(&mut Outgoing, &Self) -> Result<(), NtStatus>,
     ) -> Result<(), NtStatus> {
-        let (rings, mut send) = (&*self.rings, Outgoing::empty());
+        let rings = &*self.rings;
+        let mut send = Outgoing::empty();
         while queued > 0 {
             let read = |to: &mut [u8]| rings.send().read(self.consumed.offset, to);
             rings.checked(send.load_entry(queued as usize, read))?;

@@ -128,11 +128,11 @@ impl Shared<Inbox> {
         } else if let Some(ring) = readers.ring()
             && ring.push(&record)
         {
-            let is_due = !readers.keeps_doorbell_waiting();
+            let needs_finish = !readers.keeps_doorbell_waiting();
             if let Some(unused) = reserved {
                 records.release(unused);
             }
-            if is_due {
+            if needs_finish {
                 finish(state, None);
             }
             return;

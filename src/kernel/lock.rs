@@ -1,13 +1,10 @@
 //! Locks that hold their data.
 
-use super::pool::NoMemory;
-use super::shared::Shared;
+use super::{event::Event, pool::NoMemory};
 use core::cell::UnsafeCell;
+use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
-use core::{marker::PhantomData, ptr::null_mut};
-use wdk_sys::{
-    _EVENT_TYPE, _KWAIT_REASON, _MODE, KEVENT, KIRQL, KPROCESSOR_MODE, KSPIN_LOCK, ntddk,
-};
+use wdk_sys::{KIRQL, KSPIN_LOCK, ntddk};
 
 /// A guard restores the state of the thread that took it, so it must not change threads.
 type ThisThread = PhantomData<*mut ()>;
@@ -81,8 +78,8 @@ impl<T> Drop for SpinGuard<'_, T> {
 /// A lock that is taken at passive level and stays there, which IBAL's blocking calls need.
 /// The kernel's fast and guarded mutexes raise to APC level.
 pub struct Mutex<T> {
-    /// Signalled while the mutex is free. It points into itself, so it has a block of its own.
-    event: Shared<UnsafeCell<KEVENT>>,
+    /// It is set while the mutex is free.
+    event: Event,
     data: UnsafeCell<T>,
 }
 
@@ -92,18 +89,13 @@ pub struct MutexGuard<'a, T> {
     _thread: ThisThread,
 }
 
-// SAFETY: an event belongs to no thread.
-unsafe impl<T: Send> Send for Mutex<T> {}
 // SAFETY: one thread at a time reaches the data, and the kernel synchronises the event.
 unsafe impl<T: Send> Sync for Mutex<T> {}
 
 impl<T> Mutex<T> {
     pub fn new(data: T) -> Result<Self, NoMemory> {
-        let event = Shared::new(UnsafeCell::new(KEVENT::default()))?;
-        // SAFETY: the event is nonpaged, and stays at this address.
-        unsafe { ntddk::KeInitializeEvent(event.get(), _EVENT_TYPE::SynchronizationEvent, 1) };
         Ok(Self {
-            event,
+            event: Event::turnstile()?,
             data: UnsafeCell::new(data),
         })
     }
@@ -111,14 +103,7 @@ impl<T> Mutex<T> {
     pub fn lock(&self) -> MutexGuard<'_, T> {
         // SAFETY: the guard leaves the region. Inside it, the holder cannot be suspended.
         unsafe { ntddk::KeEnterCriticalRegion() };
-        let (reason, mode) = (
-            _KWAIT_REASON::Executive,
-            _MODE::KernelMode as KPROCESSOR_MODE,
-        );
-        // SAFETY: the event is initialised. With no timeout and no alerts, the wait cannot fail.
-        let _ = unsafe {
-            ntddk::KeWaitForSingleObject(self.event.get().cast(), reason, mode, 0, null_mut())
-        };
+        self.event.wait(None);
         MutexGuard {
             owner: self,
             _thread: PhantomData,
@@ -128,8 +113,7 @@ impl<T> Mutex<T> {
 
 impl<T> Drop for MutexGuard<'_, T> {
     fn drop(&mut self) {
-        // SAFETY: the event is initialised.
-        unsafe { ntddk::KeSetEvent(self.owner.event.get(), 0, 0) };
+        self.owner.event.set();
         // SAFETY: `lock` entered the region, on this thread.
         unsafe { ntddk::KeLeaveCriticalRegion() };
     }

@@ -107,7 +107,7 @@ pub struct Pinned {
 
 // SAFETY: the mapping is valid in every process and on every thread.
 unsafe impl Send for Pinned {}
-// SAFETY: every access already allows for concurrent writers.
+// SAFETY: it only says where the mapping is.
 unsafe impl Sync for Pinned {}
 
 impl Pinned {

@@ -71,7 +71,7 @@ impl SendError {
 
 /// Where a message that is being sent lies: in a write's buffer, or in a ring.
 pub trait Source {
-    /// Fills `to` with the bytes from `offset` on.
+    /// Fills `to` with the bytes from `offset` on. The caller keeps within the header's length.
     fn read_at(&self, offset: usize, to: &mut [u8]) -> Result<(), OutOfRange>;
 }
 
@@ -97,7 +97,7 @@ impl Outgoing {
         Self::new_zeroed()
     }
 
-    /// Copies the start of a write's input, and returns its message.
+    /// Copies the start of a write's input, and returns its message. It must still be [empty](Self::empty).
     #[inline(always)]
     pub fn load_write<'a>(&mut self, input: &'a [u8]) -> Result<&'a [u8], OutOfRange> {
         let message = input.get(HEADER_SIZE..).ok_or(OutOfRange)?;

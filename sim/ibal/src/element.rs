@@ -167,6 +167,8 @@ struct Loan {
 pub(crate) struct Pool {
     live: FxHashMap<Element, Loan>,
     freed: VecDeque<Element>,
+    /// With no verifier to tell of a write after a put, an element is reused while it is still cached.
+    pub is_unchecked: bool,
 }
 
 impl Pool {
@@ -200,7 +202,9 @@ impl Pool {
     }
 
     fn take(&mut self, effects: &mut Effects) -> Element {
-        let recycled = if self.freed.len() > QUARANTINE {
+        let recycled = if self.is_unchecked {
+            self.freed.pop_back()
+        } else if self.freed.len() > QUARANTINE {
             self.freed.pop_front()
         } else {
             None
@@ -215,7 +219,7 @@ impl Pool {
             };
             return Element(Box::leak(Box::new(record)).into());
         };
-        if *element.visible_bytes() != [FREED; VISIBLE] {
+        if !self.is_unchecked && *element.visible_bytes() != [FREED; VISIBLE] {
             effects.push(Effect::Report(
                 Misuse::BadElement.rule(),
                 "an element was written after it was put".into(),
@@ -227,7 +231,9 @@ impl Pool {
 
     fn give_back(&mut self, mut element: Element) {
         element.record().large = LargeBuffer::None;
-        element.visible_bytes().fill(FREED);
+        if !self.is_unchecked {
+            element.visible_bytes().fill(FREED);
+        }
         self.freed.push_back(element);
         if self.freed.len() > SPARES {
             self.freed.pop_front().into_iter().for_each(deallocate);

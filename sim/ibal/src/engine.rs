@@ -35,6 +35,7 @@ impl Ibal {
             destruction: Worker::default(),
             threads: Mutex::default(),
         });
+        model.state.lock().pool.is_unchecked = !kernel.verifies();
         assert!(
             kernel
                 .extension()

@@ -61,7 +61,8 @@ pub(crate) struct Tally {
 pub struct Counters {
     /// Pool allocations made.
     pub allocations: u64,
-    /// Spin locks and mutexes taken. A wait on a synchronization event counts as a mutex.
+    /// Spin locks and mutexes taken. A wait on a synchronization event counts as a mutex. With
+    /// the verifier off they are not counted.
     pub lock_acquisitions: u64,
     /// Reads, writes and ioctls submitted.
     pub requests: u64,
@@ -254,8 +255,17 @@ impl Kernel {
         &self.core.extension
     }
 
-    pub(crate) fn verifies(&self) -> bool {
+    /// Whether findings are wanted. If not, models skip the checks that only lead to one.
+    #[inline]
+    pub fn verifies(&self) -> bool {
         self.core.options.verifier != Verifier::Off
+    }
+
+    pub(crate) fn count_lock(&self) {
+        // All threads share the count, so it costs as much as the lock itself.
+        if self.verifies() {
+            self.core.tally.lock_acquisitions.fetch_add(1, Relaxed);
+        }
     }
 
     /// Runs `work` on a system thread, at `PASSIVE_LEVEL`.

@@ -1,4 +1,4 @@
-//! The short cuts and the late filing of sends, which nobody outside the engine may be able to notice.
+//! The short cuts against the general calls, and what the late filing of sends must not change.
 
 use super::*;
 use proptest::prelude::*;

@@ -56,7 +56,9 @@ pub(crate) fn intrinsic<R>(bytes: usize, body: impl FnOnce(&Kernel) -> R) -> R {
             .kernel()
             .expect("the driver runs only inside `Kernel::call_driver`");
         kernel.step_if_counting(false);
-        kernel.spend(thread, 0, bytes);
+        if kernel.verifies() {
+            kernel.spend(thread, 0, bytes);
+        }
         let result = body(kernel);
         kernel.step_if_counting(true);
         result
@@ -169,10 +171,12 @@ impl Kernel {
             let message = format!("{} bytes of stack are in use", thread.stack_used.get());
             self.bug_check(Rule::StackOverflow, message);
         }
-        self.require_irql(name, highest);
-        // The driver may have changed its IRQL with an instruction of its own.
-        self.follow_stays(thread);
-        self.spend(thread, 1, 0);
+        if self.verifies() {
+            self.require_irql(name, highest);
+            // The driver may have changed its IRQL with an instruction of its own.
+            self.follow_stays(thread);
+            self.spend(thread, 1, 0);
+        }
         self.pass(Moment::Before, name);
     }
 
@@ -190,6 +194,7 @@ impl Kernel {
     }
 
     /// Where other threads get their turn, and where this one learns of a crash.
+    #[inline(always)]
     fn pass(&self, moment: Moment, name: &'static str) {
         self.hold_if_paused(moment, name);
         sched::switch_point();
@@ -198,6 +203,7 @@ impl Kernel {
         }
     }
 
+    #[inline]
     fn step_if_counting(&self, in_driver: bool) {
         if self.core.tally.counts_instructions.load(Relaxed) {
             set_single_step(in_driver);
@@ -205,6 +211,7 @@ impl Kernel {
     }
 
     /// Gets the current thread out of a crashed machine, by way of a panic or the end of the run.
+    #[cold]
     pub(crate) fn leave_crashed(&self) -> ! {
         if !sched::is_seeded() {
             Thread::with(|thread| {

@@ -55,8 +55,8 @@ pub(super) extern "win64" fn performance_counter(frequency: Ptr<u64>) -> u64 {
     const FREQUENCY: u64 = 3_579_545;
     export("KeQueryPerformanceCounter", Irql::HIGH, |_| {
         frequency.write_if_wanted(FREQUENCY)?;
-        let nanos = (UPTIME + sched::now().since_start()).as_nanos();
-        Ok((nanos * u128::from(FREQUENCY) / 1_000_000_000) as u64)
+        let time = UPTIME + sched::now().since_start();
+        Ok(time.as_secs() * FREQUENCY + u64::from(time.subsec_nanos()) * FREQUENCY / 1_000_000_000)
     })
 }
 

@@ -1,7 +1,5 @@
 //! Events.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use winmad_sim_sched::{Condvar, Mutex};
 
 use crate::cpu::{Ptr, Thread, export};
@@ -117,7 +115,7 @@ pub(super) extern "win64" fn wait(
         let mut list = waiters.list.lock();
         let before = initialized(event)?;
         if before.kind == SYNCHRONIZATION {
-            kernel.core.tally.lock_acquisitions.fetch_add(1, Relaxed);
+            kernel.count_lock();
             event.write(Event {
                 is_set: 0,
                 ..before

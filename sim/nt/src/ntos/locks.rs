@@ -13,7 +13,7 @@ use crate::{Irql, Kernel, Rule};
 const SPINS: usize = 200;
 
 fn acquire(kernel: &Kernel, thread: &Thread, what: &str, word: &AtomicU64) -> Checked<()> {
-    kernel.core.tally.lock_acquisitions.fetch_add(1, Relaxed);
+    kernel.count_lock();
     let take = || word.compare_exchange(0, thread.id(), SeqCst, SeqCst);
     match take() {
         Ok(_) => return Ok(()),

@@ -93,7 +93,7 @@ impl Meter {
 }
 
 impl Kernel {
-    /// Runs `action`, and returns the longest stays that ended meanwhile on any thread.
+    /// Runs `action`, and returns the longest stays that ended meanwhile on any thread. It needs the verifier.
     pub fn longest_stays(&self, action: impl FnOnce()) -> Stays {
         let longest = &self.core.longest;
         longest.is_wanted.store(true, Relaxed);
@@ -103,7 +103,14 @@ impl Kernel {
     }
 
     /// Begins and ends stays, once the thread's IRQL or its count of spin locks has changed.
+    #[inline]
     pub(crate) fn follow_stays(&self, thread: &Thread) {
+        if self.verifies() {
+            self.begin_and_end_stays(thread);
+        }
+    }
+
+    fn begin_and_end_stays(&self, thread: &Thread) {
         let follow = |stay: &Cell<Option<Work>>, is_in: bool| match (stay.get(), is_in) {
             (None, true) => stay.replace(Some(Work::default())),
             (Some(_), false) => stay.take(),

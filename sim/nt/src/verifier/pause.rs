@@ -68,9 +68,13 @@ impl Kernel {
 
     #[inline]
     pub(crate) fn hold_if_paused(&self, moment: Moment, name: &str) {
-        if !self.core.pauses.any_armed.load(Relaxed) {
-            return;
+        if self.core.pauses.any_armed.load(Relaxed) {
+            self.hold_if_named(moment, name);
         }
+    }
+
+    #[cold]
+    fn hold_if_named(&self, moment: Moment, name: &str) {
         let reached = self.core.pauses.change(|armed| {
             armed
                 .extract_if(.., |point| point.moment == moment && point.name == name)

@@ -94,4 +94,25 @@ pub const FAULTS: &[Fault] = &[
         replace: "if steps > 0 { Self::run(this, engine); }",
         caught_by: &[Races],
     },
+    Fault {
+        name: "a recent send has no deadline",
+        file: "engine/mod.rs",
+        find: "self.file_recent();",
+        replace: "",
+        caught_by: &[Races],
+    },
+    Fault {
+        name: "a recent send outlives its agent",
+        file: "engine/agents.rs",
+        find: "self.file_recent();",
+        replace: "",
+        caught_by: &[Races],
+    },
+    Fault {
+        name: "a recent send is forgotten for a newer one",
+        file: "engine/recent.rs",
+        find: "self.file(displaced);",
+        replace: "",
+        caught_by: &[Races],
+    },
 ];

@@ -185,4 +185,25 @@ pub const FAULTS: &[Fault] = &[
         replace: "",
         caught_by: &[Races],
     },
+    Fault {
+        name: "a MAD in the ring wakes no doorbell",
+        file: "inbox/delivery.rs",
+        find: "!readers.keeps_doorbell_waiting()",
+        replace: "false",
+        caught_by: &[Races],
+    },
+    Fault {
+        name: "a short entry is padded with the next one",
+        file: "state/send.rs",
+        find: "self.head[message..].fill(0);",
+        replace: "",
+        caught_by: &[Fuzz],
+    },
+    Fault {
+        name: "an entry is sent by its neighbour's agent",
+        file: "handle/send.rs",
+        find: "send.header.id != id",
+        replace: "id == 0",
+        caught_by: &[Fuzz],
+    },
 ];

@@ -101,4 +101,18 @@ pub const FAULTS: &[Fault] = &[
         replace: "",
         caught_by: &[Races],
     },
+    Fault {
+        name: "a MAD overtakes those that wait at the gate",
+        file: "engine/writes.rs",
+        find: "self.gate.has_waiting()",
+        replace: "false",
+        caught_by: &[Races],
+    },
+    Fault {
+        name: "an element is kept when its MAD must wait",
+        file: "adapter/queue_pair.rs",
+        find: "element.put(loan); return Err(write);",
+        replace: "core::mem::forget((loan, element)); return Err(write);",
+        caught_by: &[Races],
+    },
 ];
