@@ -15,6 +15,7 @@ use super::netfile;
 use super::outbox::Outbox;
 use super::ports::{self, Ports};
 use super::process::Process;
+use super::steering::{Follower, Sender};
 use crate::attributes::POLLING;
 use crate::mad::{self, Header, method, view, view_mut};
 use crate::topology::Node;
@@ -39,6 +40,7 @@ pub struct Adapter {
     ports: Arc<Ports>,
     /// Sets of a physical state, which wait for a thread that may block.
     port_changes: Mutex<Vec<Packet>>,
+    sender: Sender,
     pub outbox: Outbox,
 }
 
@@ -71,6 +73,7 @@ impl Adapter {
             host,
             ports,
             port_changes: Mutex::default(),
+            sender: Sender::new(),
             outbox: Outbox::new(data.try_clone()?),
         };
         Ok((adapter, data))
@@ -80,7 +83,9 @@ impl Adapter {
     pub fn listen(&self, socket: &UnixDatagram) {
         winmad_sim_sched::wake_without_preempting();
         let mut datagram = Datagram::new_zeroed();
+        let mut follower = Follower::default();
         while client::receive(socket, datagram.as_mut_bytes()).is_ok() {
+            follower.follow(&self.sender);
             if let (Some(mut packet), Some(receiver)) = (datagram.decode(), self.receiver()) {
                 // The port's requests to itself look alike, whether or not they went by ibsim.
                 if self.is_own(packet.slid) {
@@ -191,6 +196,7 @@ impl Hca for Adapter {
                 .tid_slot
                 .set(self.slot);
         }
+        self.sender.note_this_thread();
         self.outbox.send(datagram);
     }
 

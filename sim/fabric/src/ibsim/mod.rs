@@ -13,6 +13,7 @@ mod outbox;
 mod patience;
 mod ports;
 mod process;
+mod steering;
 
 use std::io;
 use std::sync::Arc;
