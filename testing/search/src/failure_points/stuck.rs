@@ -52,7 +52,7 @@ pub fn stranded_send(trial: &Trial) {
 }
 
 pub fn full_gate(trial: &Trial) {
-    remove_after(trial, |lower, client, id| {
+    remove_after(trial, |_, lower, client, id| {
         lower.stall();
         for tid in 0..MORE_THAN_FIT {
             client.send(&remote_smp(id, tid));
@@ -61,15 +61,18 @@ pub fn full_gate(trial: &Trial) {
 }
 
 pub fn local_mad(trial: &Trial) {
-    remove_after(trial, |lower, client, id| {
+    remove_after(trial, |rig, lower, client, id| {
         lower.stall();
         client.send(&remote_smp(id, 0));
         client.send(&Message::directed(id, &[], PORT_INFO));
+        client.send(&remote_smp(id, 2));
+        let in_ibal = rig.ibal().census().sends;
+        assert_eq!(in_ibal, 1, "a MAD did not wait its turn at the gate");
     });
 }
 
 pub fn barred_post(trial: &Trial) {
-    remove_after(trial, |lower, client, id| {
+    remove_after(trial, |_, lower, client, id| {
         lower.bar_before_next_post();
         client.send(&remote_smp(id, 0));
     });
@@ -77,7 +80,7 @@ pub fn barred_post(trial: &Trial) {
 
 /// The firmware takes 10 s to fail a command, which the removal must wait out.
 pub fn slow_firmware(trial: &Trial) {
-    remove_after(trial, |lower, client, id| {
+    remove_after(trial, |_, lower, client, id| {
         lower.hang_firmware();
         client.send(&Message::directed(id, &[], PORT_INFO));
         client.send(&remote_smp(id, 0));
@@ -113,11 +116,11 @@ fn remote_smp(id: u64, tid: u64) -> Message {
 
 /// Has an agent on QP0 get its sends stuck, and then removes the adapter while calls fail.
 /// Every send must end in a failure record.
-fn remove_after(trial: &Trial, get_stuck: impl FnOnce(&ibal::Stack, &Client, u64)) {
+fn remove_after(trial: &Trial, get_stuck: impl FnOnce(&Rig, &ibal::Stack, &Client, u64)) {
     let rig = &trial.boot();
     let client = rig.open();
     let id = client.agent(rig.on(0).qp0());
-    get_stuck(&rig.lower(0).expect("it is plugged in"), &client, id);
+    get_stuck(rig, &rig.lower(0).expect("it is plugged in"), &client, id);
     settle();
     let sent = client.agents()[0].counters.sent;
     trial.failing(rig, || rig.remove(0).expect("it is plugged in"));
