@@ -24,7 +24,7 @@
 //! |---|---|---|
 //! | Plug and Play, power | passive | `filter` |
 //! | Programs, through the control device | passive | `handle` |
-//! | IBAL, with a MAD or the end of a send | up to dispatch, even inside our own `send_mad` | `adapter::queue_pair` |
+//! | IBAL, with a MAD or the end of a send | up to dispatch, even inside our own `send_mad` | `adapter::callbacks` |
 //! | An adapter's timer, and the work items | dispatch, and passive | `adapter::queue_pair` |
 //! | The work items of an inbox and of the captures | passive | `inbox::delivery`, `inbox::capture` |
 //! | IBAL, with a change to a port | passive, on the thread that all its clients share | `adapter::session` |

@@ -16,6 +16,7 @@ mod queue_pair;
 mod refusal;
 mod session;
 mod status;
+mod transmit;
 
 pub use agent::{Agent, Unsent};
 pub use list::Adapters;

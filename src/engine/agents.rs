@@ -81,11 +81,17 @@ impl<H: Host> Engine<H> {
     /// A single packet that has not yet passed the gate still goes out, unless the gate is shut or stuck.
     pub fn close(&mut self, id: Id, cause: Status) -> Closing<H> {
         self.agents.unindex(id);
-        self.file_recent();
+        let is_open = self
+            .agents
+            .get(id)
+            .is_some_and(|agent| agent.phase == Phase::Open);
+        if is_open && !self.file_recent() {
+            return Closing::Step(None);
+        }
         let Some(agent) = self.agents.get_mut(id) else {
             return Closing::Done(EngineInfo::default());
         };
-        if agent.phase == Phase::Open {
+        if is_open {
             agent.phase = Phase::Closing;
         }
         let (transfer, send) = (agent.transfers.first(), agent.sends.first());

@@ -50,6 +50,7 @@ pub(super) struct Gate {
     pub control_lane: Id,
     /// A packet that was queued while none waited. It skips the lanes, and leaves first.
     first: Id,
+    /// How many packets wait, as `first` or in a lane.
     waiting: u32,
     /// Each packet that is inside has one of these places, and its bit in `occupied`.
     inside: Box<[Inside; MAX_INSIDE as usize]>,

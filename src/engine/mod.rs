@@ -11,7 +11,7 @@
 //!
 //! Most traffic is single MADs through an open gate, so that has two short cuts:
 //! [`submit_at_once`](Engine::submit_at_once) and [`receive_expected`](Engine::receive_expected).
-//! Each either does what the general calls would, or changes nothing.
+//! Each either has the result of the general calls, or declines and changes nothing.
 //!
 //! Every call does a bounded amount of work, whatever the engine holds. None walks a table, copies
 //! more than a window of segments or frees a large block. A plain request and its response
@@ -223,14 +223,14 @@ impl<H: Host> Engine<H> {
 
     /// Does a little of the work that is due.
     pub fn step(&mut self) -> Option<Event<H>> {
-        self.file_recent();
+        let are_all_filed = self.file_recent();
         let event = self.do_due_work();
         let of_entries = self
             .send_deadlines
             .next()
             .min(self.transfer_deadlines.next());
         self.wake_at = of_entries.min(self.gate.check_at).min(self.idle_at);
-        if !self.rebuilding.is_empty() {
+        if !are_all_filed || !self.rebuilding.is_empty() {
             self.wake_at = self.now;
         }
         self.has_news = true;

@@ -9,12 +9,13 @@ use super::table::Id;
 use super::{Engine, Host, Micros, NEVER};
 
 const SLOTS: u64 = 64;
+const FILED_IN_A_STEP: u32 = 16;
 
 pub(super) struct Recent {
     /// The sends take these in turn, and clear them as they are filed or freed.
     slots: [Id; SLOTS as usize],
     started: u64,
-    /// How many had started when all were last filed.
+    /// The sends that started before this number are all filed or freed.
     filed: u64,
 }
 
@@ -64,16 +65,23 @@ impl<H: Host> Engine<H> {
         }
     }
 
-    /// Files every send, oldest first.
-    pub(super) fn file_recent(&mut self) {
+    /// Files a few sends, oldest first, and returns whether that was all of them.
+    pub(super) fn file_recent(&mut self) -> bool {
         let Recent { started, filed, .. } = self.recent;
+        let mut count = 0;
         for number in filed.max(started.saturating_sub(SLOTS))..started {
+            if count == FILED_IN_A_STEP {
+                self.recent.filed = number;
+                return false;
+            }
             let id = core::mem::take(self.recent.slot(number));
             if id != Id::NONE {
                 self.file(id);
+                count += 1;
             }
         }
         self.recent.filed = started;
+        true
     }
 
     #[cold]

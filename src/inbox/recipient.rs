@@ -97,15 +97,16 @@ impl Recipient {
     ) {
         self.counters.count_received();
         let reserved = outcome.map(Outcome::into_record);
-        let (mut peer, mut kind, mut context) = (peer, Kind::Unsolicited, 0);
-        let corrected;
-        if let Some(request) = &reserved {
-            (kind, context) = (Kind::Outcome, request.info.context);
-            if peer.grh_valid != 0 {
-                corrected = source_of_response(peer, &request.info.header.address);
-                peer = &corrected;
+        let (kind, context) = match &reserved {
+            Some(request) => (Kind::Outcome, request.info.context),
+            None => (Kind::Unsolicited, 0),
+        };
+        let peer = match &reserved {
+            Some(request) if peer.grh_valid != 0 => {
+                &source_of_response(peer, &request.info.header.address)
             }
-        }
+            _ => peer,
+        };
         self.inbox.deliver(
             self.inbox.state.lock(),
             #[inline(always)]

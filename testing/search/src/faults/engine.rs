@@ -97,15 +97,15 @@ pub const FAULTS: &[Fault] = &[
     Fault {
         name: "a recent send has no deadline",
         file: "engine/mod.rs",
-        find: "self.file_recent();",
-        replace: "",
+        find: "self.file_recent()",
+        replace: "true",
         caught_by: &[Races],
     },
     Fault {
         name: "a recent send outlives its agent",
         file: "engine/agents.rs",
-        find: "self.file_recent();",
-        replace: "",
+        find: "self.file_recent()",
+        replace: "true",
         caught_by: &[Races],
     },
     Fault {

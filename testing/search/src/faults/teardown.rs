@@ -110,7 +110,7 @@ pub const FAULTS: &[Fault] = &[
     },
     Fault {
         name: "an element is kept when its MAD must wait",
-        file: "adapter/queue_pair.rs",
+        file: "adapter/transmit.rs",
         find: "element.put(loan); return Err(write);",
         replace: "core::mem::forget((loan, element)); return Err(write);",
         caught_by: &[Races],
